@@ -1,0 +1,51 @@
+package dtype
+
+// Element is the set of Go types that a typed view can hold. None contains a pointer, so all can live outside the Go
+// heap. int and uint are absent because their width depends on the machine.
+type Element interface {
+	bool |
+		int8 | int16 | int32 | int64 |
+		uint8 | uint16 | uint32 | uint64 |
+		float32 | float64 | complex64 | complex128 |
+		Float16 | BFloat16 | Float8E4M3 | Float8E5M2
+}
+
+// Of returns the tag of T.
+func Of[T Element]() DType {
+	switch any((*T)(nil)).(type) {
+	case *bool:
+		return Bool
+	case *int8:
+		return I8
+	case *int16:
+		return I16
+	case *int32:
+		return I32
+	case *int64:
+		return I64
+	case *uint8:
+		return U8
+	case *uint16:
+		return U16
+	case *uint32:
+		return U32
+	case *uint64:
+		return U64
+	case *float32:
+		return F32
+	case *float64:
+		return F64
+	case *complex64:
+		return C64
+	case *complex128:
+		return C128
+	case *Float16:
+		return F16
+	case *BFloat16:
+		return BF16
+	case *Float8E4M3:
+		return F8E4M3
+	default:
+		return F8E5M2
+	}
+}

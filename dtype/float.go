@@ -1,0 +1,83 @@
+package dtype
+
+import "math"
+
+// Each type has a field of its own name, so that Go refuses to convert one into another.
+
+// Float16 is an IEEE 754 binary16 number: 5 bits of exponent and 10 of fraction.
+// The zero value is 0, and == compares bits.
+type Float16 struct{ half uint16 }
+
+// NewFloat16 rounds x once, to nearest even. Magnitudes from 65520 up become infinite.
+func NewFloat16(x float64) Float16 { return Float16{uint16(half.narrow(x))} }
+
+// Float16FromBits returns the number whose encoding is b.
+func Float16FromBits(b uint16) Float16 { return Float16{b} }
+
+// Bits returns the encoding of x.
+func (x Float16) Bits() uint16 { return x.half }
+
+// Float32 returns the exact value of x.
+func (x Float16) Float32() float32 { return half.widen(uint64(x.half)) }
+
+// String prints x as a float32.
+func (x Float16) String() string { return text(x.Float32()) }
+
+// BFloat16 is the upper half of a float32: 8 bits of exponent and 7 of fraction.
+// The zero value is 0, and == compares bits.
+type BFloat16 struct{ brain uint16 }
+
+// NewBFloat16 rounds x once, to nearest even. Magnitudes past its range become infinite.
+func NewBFloat16(x float64) BFloat16 { return BFloat16{uint16(brain.narrow(x))} }
+
+// BFloat16FromBits returns the number whose encoding is b.
+func BFloat16FromBits(b uint16) BFloat16 { return BFloat16{b} }
+
+// Bits returns the encoding of x.
+func (x BFloat16) Bits() uint16 { return x.brain }
+
+// Float32 returns the exact value of x.
+func (x BFloat16) Float32() float32 { return math.Float32frombits(uint32(x.brain) << 16) }
+
+// String prints x as a float32.
+func (x BFloat16) String() string { return text(x.Float32()) }
+
+// Float8E4M3 is the "fn" variant of fp8 E4M3, which has NaN but no infinity.
+// The zero value is 0, and == compares bits.
+type Float8E4M3 struct{ e4m3 uint8 }
+
+// NewFloat8E4M3 rounds x once, to nearest even. It saturates as ONNX's Cast does by default:
+// larger magnitudes, infinities too, become ±448. NaN stays NaN.
+func NewFloat8E4M3(x float64) Float8E4M3 { return Float8E4M3{uint8(e4m3.narrow(x))} }
+
+// Float8E4M3FromBits returns the number whose encoding is b.
+func Float8E4M3FromBits(b uint8) Float8E4M3 { return Float8E4M3{b} }
+
+// Bits returns the encoding of x.
+func (x Float8E4M3) Bits() uint8 { return x.e4m3 }
+
+// Float32 returns the exact value of x.
+func (x Float8E4M3) Float32() float32 { return e4m3.widen(uint64(x.e4m3)) }
+
+// String prints x as a float32.
+func (x Float8E4M3) String() string { return text(x.Float32()) }
+
+// Float8E5M2 is fp8 E5M2, the upper half of a [Float16].
+// The zero value is 0, and == compares bits.
+type Float8E5M2 struct{ e5m2 uint8 }
+
+// NewFloat8E5M2 rounds x once, to nearest even. It saturates as ONNX's Cast does by default:
+// larger magnitudes, infinities too, become ±57344. NaN stays NaN.
+func NewFloat8E5M2(x float64) Float8E5M2 { return Float8E5M2{uint8(e5m2.narrow(x))} }
+
+// Float8E5M2FromBits returns the number whose encoding is b.
+func Float8E5M2FromBits(b uint8) Float8E5M2 { return Float8E5M2{b} }
+
+// Bits returns the encoding of x.
+func (x Float8E5M2) Bits() uint8 { return x.e5m2 }
+
+// Float32 returns the exact value of x.
+func (x Float8E5M2) Float32() float32 { return e5m2.widen(uint64(x.e5m2)) }
+
+// String prints x as a float32.
+func (x Float8E5M2) String() string { return text(x.Float32()) }
