@@ -1,0 +1,3 @@
+package osmem
+
+func exemptFromLockLimit() bool { return false }

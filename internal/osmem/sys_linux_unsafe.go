@@ -1,0 +1,64 @@
+//go:build linux
+
+package osmem
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// sysMapAligned maps more than size and trims both ends to an aligned range.
+func sysMapAligned(size int) ([]byte, error) {
+	b, err := sysMap(size + HugePage - PageSize)
+	if err != nil {
+		return nil, err
+	}
+	lo := (HugePage - misalignment(b, HugePage)) % HugePage
+	for _, slack := range [][]byte{b[:lo], b[lo+size:]} {
+		if len(slack) > 0 {
+			_ = sysUnmap(slack) // A failure only wastes untouched addresses.
+		}
+	}
+	return b[lo : lo+size : lo+size], nil
+}
+
+// sysAdviseHuge fails only on kernels without huge pages.
+func sysAdviseHuge(b []byte) { _ = unix.Madvise(b, unix.MADV_HUGEPAGE) }
+
+// sysPopulate reports false before Linux 5.14.
+func sysPopulate(b []byte) bool { return unix.Madvise(b, unix.MADV_POPULATE_WRITE) == nil }
+
+func sysPreferNode(b []byte, node int) {
+	const preferred, maxNodes = 1, 1024 // MPOL_PREFERRED, and the kernel's largest MAX_NUMNODES
+	if node >= maxNodes {
+		return
+	}
+	var mask [maxNodes / 64]uint64
+	mask[node/64] = 1 << (node % 64)
+	// The kernel reads one bit fewer than it is told. Containers often forbid the call.
+	_, _, _ = unix.Syscall6(unix.SYS_MBIND, address(b), uintptr(len(b)), preferred,
+		uintptr(unsafe.Pointer(&mask)), maxNodes+1, 0)
+}
+
+func sysHugePages() string {
+	modes, _ := os.ReadFile("/sys/kernel/mm/transparent_hugepage/enabled")
+	_, chosen, _ := strings.Cut(string(modes), "[")
+	chosen, _, _ = strings.Cut(chosen, "]")
+	return chosen
+}
+
+// exemptFromLockLimit looks for CAP_IPC_LOCK, which counts only in the first
+// user namespace: the one that maps every user to itself.
+func exemptFromLockLimit() bool {
+	var caps [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
+	if err != nil || caps[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0 {
+		return false
+	}
+	users, _ := os.ReadFile("/proc/self/uid_map")
+	return slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"})
+}
