@@ -1,0 +1,190 @@
+// Package carve splits slabs into spans and merges them again.
+//
+// It is a two-level segregated-fit allocator that speaks only offsets, in
+// bytes. Its bookkeeping lies outside the slabs, so they may be memory that the
+// CPU cannot touch. It knows no alignment: where every size is a multiple of
+// some unit, so is every offset.
+//
+// Invariants:
+//
+//  1. The spans of a slab tile it, linked in order by left and right.
+//  2. No two free spans are neighbours.
+//  3. A free span is in the list of its size class, behind the spans that are
+//     not a whole slab if it is one. A free whole slab is in the idle list too.
+package carve
+
+import "fmt"
+
+// nodeBatch is how many spans are allocated at once.
+const nodeBatch = 32
+
+// Heap holds slabs, each with a payload S. The zero value is empty and ready.
+// It must not be copied or used concurrently. Misuse panics.
+type Heap[S any] struct {
+	free  classes[S]
+	idle  ring[S]
+	spare *Span[S] // recycled nodes, linked by right
+}
+
+// Span is a part of a slab. It belongs to the caller from Alloc until Free, and
+// meanwhile only Grow changes what its methods return.
+type Span[S any] struct {
+	slab         S
+	offset, size int
+	left, right  *Span[S]
+	links        [2]link[S] // indexed by byClass and byIdle
+	class        int32      // while free
+	used         bool
+}
+
+// Slab returns the payload of the slab that holds s.
+func (s *Span[S]) Slab() S { return s.slab }
+
+// Offset returns the bytes from the slab's start to s.
+func (s *Span[S]) Offset() int { return s.offset }
+
+// Size returns the length of s in bytes.
+func (s *Span[S]) Size() int { return s.size }
+
+func (s *Span[S]) whole() bool { return s.left == nil && s.right == nil }
+
+// Add gives the heap a wholly free slab of size bytes.
+func (h *Heap[S]) Add(slab S, size int) {
+	checkSize("add", size)
+	s := h.newSpan()
+	s.slab, s.size = slab, size
+	h.list(s)
+}
+
+// Alloc returns a span of exactly size bytes, or nil if no free span is that
+// large. It is cut from one of the smallest that fit.
+func (h *Heap[S]) Alloc(size int) *Span[S] {
+	checkSize("alloc", size)
+	s := h.free.find(size)
+	if s == nil {
+		return nil
+	}
+	h.unlist(s)
+	s.used = true
+	if s.size > size {
+		rest := h.newSpan()
+		rest.slab, rest.offset, rest.size = s.slab, s.offset+size, s.size-size
+		rest.left, rest.right = s, s.right
+		if s.right != nil {
+			s.right.left = rest
+		}
+		s.size, s.right = size, rest
+		h.list(rest)
+	}
+	return s
+}
+
+// Free returns s to the heap. The pointer must not be used again.
+func (h *Heap[S]) Free(s *Span[S]) {
+	checkUsed("free", s.used)
+	s.used = false
+	if right := s.right; right != nil && !right.used {
+		h.unlist(right)
+		h.absorbRight(s)
+	}
+	if left := s.left; left != nil && !left.used {
+		h.unlist(left)
+		h.absorbRight(left)
+		s = left
+	}
+	h.list(s)
+}
+
+// Grow extends s in place to size bytes, and reports whether it now has at
+// least that many. It never shrinks s.
+func (h *Heap[S]) Grow(s *Span[S], size int) bool {
+	checkUsed("grow", s.used)
+	if size <= s.size {
+		return true
+	}
+	extra, right := size-s.size, s.right
+	if right == nil || right.used || right.size < extra {
+		return false
+	}
+	h.unlist(right)
+	if right.size == extra {
+		h.absorbRight(s)
+		return true
+	}
+	s.size = size
+	right.offset += extra
+	right.size -= extra
+	h.list(right)
+	return true
+}
+
+// TakeIdle removes the slab that has been wholly free the longest, if any is.
+func (h *Heap[S]) TakeIdle() (slab S, ok bool) {
+	s := h.idle.head
+	if s == nil {
+		return slab, false
+	}
+	slab = s.slab
+	h.unlist(s)
+	h.recycle(s)
+	return slab, true
+}
+
+// Largest returns the size of the largest free span, or 0. It visits every
+// span within about 3% of that size.
+func (h *Heap[S]) Largest() int { return h.free.largest() }
+
+func (h *Heap[S]) list(s *Span[S]) {
+	h.free.insert(s)
+	if s.whole() {
+		h.idle.pushBack(s, byIdle)
+	}
+}
+
+// unlist must precede any change to the size or the neighbours of s.
+func (h *Heap[S]) unlist(s *Span[S]) {
+	h.free.remove(s)
+	if s.whole() {
+		h.idle.remove(s, byIdle)
+	}
+}
+
+func (h *Heap[S]) absorbRight(s *Span[S]) {
+	right := s.right
+	s.size += right.size
+	s.right = right.right
+	if s.right != nil {
+		s.right.left = s
+	}
+	h.recycle(right)
+}
+
+func (h *Heap[S]) newSpan() *Span[S] {
+	if h.spare == nil {
+		batch := new([nodeBatch]Span[S])
+		for i := range batch {
+			h.recycle(&batch[i])
+		}
+	}
+	s := h.spare
+	h.spare, s.right = s.right, nil
+	return s
+}
+
+// recycle clears s, so that a spare node keeps no payload alive.
+func (h *Heap[S]) recycle(s *Span[S]) {
+	*s = Span[S]{right: h.spare}
+	h.spare = s
+}
+
+func checkSize(op string, size int) {
+	if size <= 0 {
+		panic(fmt.Sprintf("carve: %s %d bytes: size must be positive", op, size))
+	}
+}
+
+func checkUsed(op string, used bool) {
+	if !used {
+		panic("carve: " + op + ": the span is not allocated")
+	}
+}
