@@ -37,11 +37,17 @@ type Context interface {
 // Stream is a CUstream.
 type Stream uintptr
 
+// Legacy reports whether s names the context's legacy stream.
+func (s Stream) Legacy() bool { return s < PerThread }
+
+// PerThread is the handle of the per-thread stream, which has no meaning for a goroutine.
+const PerThread Stream = 2
+
 // Event is a CUevent.
 type Event uintptr
 
 // Session makes driver calls from the goroutine that entered. Calls that succeed make no heap allocation, except those
-// that create something. Failures are *Error.
+// that create something. Failures are, or wrap, an *Error.
 type Session interface {
 	Exit()
 

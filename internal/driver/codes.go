@@ -1,0 +1,85 @@
+package driver
+
+// The result codes that drivers act on or produce themselves.
+const (
+	CodeInvalidValue       int32 = 1
+	CodeOutOfMemory        int32 = 2
+	CodeNoDevice           int32 = 100
+	CodeInvalidDevice      int32 = 101
+	CodeInvalidContext     int32 = 201
+	CodeInvalidHandle      int32 = 400
+	CodeNotReady           int32 = 600
+	CodeIllegalAddress     int32 = 700
+	CodeContextDestroyed   int32 = 709
+	CodeRegistered         int32 = 712
+	CodeNotRegistered      int32 = 713
+	CodeUnsupported        int32 = 801
+	CodeCaptureUnsupported int32 = 900
+	CodeUnknown            int32 = 999
+)
+
+type result struct {
+	name, meaning string
+	class         error
+}
+
+// Names returns the header's name for each result code that this package can explain.
+func Names() map[int32]string {
+	names := make(map[int32]string, len(results))
+	for code, r := range results {
+		names[code] = "CUDA_ERROR_" + r.name
+	}
+	return names
+}
+
+// The table is ours because a stub library, which most needs explaining, has no strings.
+var results = map[int32]result{
+	34:                {"STUB_LIBRARY", "the library that was found is the toolkit's stub, not a driver; take its folder off the library path", ErrNoDevice},
+	46:                {"DEVICE_UNAVAILABLE", "the GPU is in exclusive use or closed to compute work", ErrNoDevice},
+	CodeNoDevice:      {"NO_DEVICE", "the driver sees no GPU", ErrNoDevice},
+	CodeInvalidDevice: {"INVALID_DEVICE", "no GPU has that number", ErrNoDevice},
+	802:               {"SYSTEM_NOT_READY", "a service that the GPU needs, such as the fabric manager, is not running", ErrNoDevice},
+	803:               {"SYSTEM_DRIVER_MISMATCH", "the driver library and the kernel module differ in version", ErrNoDevice},
+	804:               {"COMPAT_NOT_SUPPORTED_ON_DEVICE", "this GPU cannot use the forward-compatibility library", ErrNoDevice},
+
+	CodeInvalidValue:     {"INVALID_VALUE", "an argument was refused", nil},
+	3:                    {"NOT_INITIALIZED", "the driver is not initialised", nil},
+	CodeInvalidContext:   {"INVALID_CONTEXT", "the context is missing or is the wrong one", nil},
+	CodeInvalidHandle:    {"INVALID_HANDLE", "the stream or event is not valid here", nil},
+	500:                  {"NOT_FOUND", "the driver does not know it", nil},
+	CodeNotReady:         {"NOT_READY", "the work has not finished", nil},
+	CodeContextDestroyed: {"CONTEXT_IS_DESTROYED", "the context no longer exists", nil},
+	CodeRegistered:       {"HOST_MEMORY_ALREADY_REGISTERED", "the range overlaps pinned memory", ErrRegistered},
+	CodeNotRegistered:    {"HOST_MEMORY_NOT_REGISTERED", "no pinned range starts at that address", nil},
+
+	CodeOutOfMemory: {"OUT_OF_MEMORY", "out of device memory, or of memory that can be pinned", ErrOutOfMemory},
+	4:               {"DEINITIALIZED", "the driver is shutting down", nil},
+	304:             {"OPERATING_SYSTEM", "a system call failed inside the driver", nil},
+	800:             {"NOT_PERMITTED", "not permitted", nil},
+	CodeUnsupported: {"NOT_SUPPORTED", "not supported by this device or driver", ErrUnsupported},
+	CodeUnknown:     {"UNKNOWN", "the driver gives no reason", nil},
+
+	CodeCaptureUnsupported: {"STREAM_CAPTURE_UNSUPPORTED", "not allowed while a graph is being captured", nil},
+	901:                    {"STREAM_CAPTURE_INVALIDATED", "an earlier error spoiled the graph capture", nil},
+	902:                    {"STREAM_CAPTURE_MERGE", "it would join two graph captures", nil},
+	903:                    {"STREAM_CAPTURE_UNMATCHED", "the graph capture began on another stream", nil},
+	904:                    {"STREAM_CAPTURE_UNJOINED", "a branch of the graph capture was never joined", nil},
+	905:                    {"STREAM_CAPTURE_ISOLATION", "it would order captured work against other work", nil},
+	906:                    {"STREAM_CAPTURE_IMPLICIT", "the legacy stream would depend on a capturing stream", nil},
+	907:                    {"CAPTURED_EVENT", "the event was recorded during a graph capture", nil},
+	908:                    {"STREAM_CAPTURE_WRONG_THREAD", "the graph capture began on another thread", nil},
+
+	226:                {"CONTAINED", "a fault on the GPU was contained", ErrLost},
+	CodeIllegalAddress: {"ILLEGAL_ADDRESS", "work on the device touched a bad address", ErrLost},
+	702:                {"LAUNCH_TIMEOUT", "a kernel ran for too long", ErrLost},
+	710:                {"ASSERT", "an assertion failed in a kernel", ErrLost},
+	714:                {"HARDWARE_STACK_ERROR", "a kernel overflowed or corrupted its stack", ErrLost},
+	715:                {"ILLEGAL_INSTRUCTION", "a kernel ran a bad instruction", ErrLost},
+	716:                {"MISALIGNED_ADDRESS", "a kernel used a misaligned address", ErrLost},
+	717:                {"INVALID_ADDRESS_SPACE", "a kernel used an address in the wrong space", ErrLost},
+	718:                {"INVALID_PC", "a kernel jumped to a bad address", ErrLost},
+	719:                {"LAUNCH_FAILED", "a kernel failed", ErrLost},
+	721:                {"TENSOR_MEMORY_LEAK", "a kernel ended without freeing its tensor memory", ErrLost},
+	810:                {"MPS_CLIENT_TERMINATED", "the MPS server ended this client", ErrLost},
+	911:                {"EXTERNAL_DEVICE", "a device outside CUDA failed", ErrLost},
+}

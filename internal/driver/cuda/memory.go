@@ -1,0 +1,60 @@
+package cuda
+
+import "github.com/tensormem/tensormem/internal/driver"
+
+func (f *frame) Alloc(size int) (uintptr, error) { return f.create(cuMemAlloc, uintptr(size)) }
+
+func (f *frame) Free(addr uintptr) error { return f.callRelaxed(cuMemFree, addr) }
+
+func (f *frame) Available() (int64, error) {
+	if err := f.callRelaxed(cuMemGetInfo, at(&f.word), at(&f.word2)); err != nil {
+		return 0, err
+	}
+	return int64(f.word), nil
+}
+
+func (f *frame) Register(p hostPointer, size int, readOnly bool) error {
+	flags := uintptr(registerPortable)
+	// A device that walks the host's page tables takes read-only pages as they are, and may not know the flag.
+	if readOnly && !f.ctx.hostPageTables {
+		flags |= registerReadOnly
+	}
+	return f.callRelaxed(cuMemHostRegister, uintptr(p), uintptr(size), flags)
+}
+
+func (f *frame) Unregister(p hostPointer) error {
+	return f.callRelaxed(cuMemHostUnregister, uintptr(p))
+}
+
+func (f *frame) AllocHost(size int) (hostPointer, error) {
+	err := f.callRelaxed(cuMemHostAlloc, at(&f.host), uintptr(size), hostAllocPortable)
+	p := f.host
+	// Once the memory is freed the Go heap may take its address, and the collector must not find it here.
+	f.host = nil
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (f *frame) FreeHost(p hostPointer) error { return f.callRelaxed(cuMemFreeHost, uintptr(p)) }
+
+func (f *frame) Inspect(addr uintptr) (driver.Range, error) {
+	p := &f.pointer
+	p.context, p.memory, p.ordinal, p.base, p.size = 0, 0, 0, 0, 0
+	f.attributes = [...]int32{pointerContext, pointerMemoryType, pointerOrdinal, pointerRangeStart, pointerRangeSize}
+	f.values = [...]uintptr{at(&p.context), at(&p.memory), at(&p.ordinal), at(&p.base), at(&p.size)}
+	if err := f.call(cuPointerGetAttributes, uintptr(len(f.values)), at(&f.attributes), at(&f.values), addr); err != nil {
+		return driver.Range{}, err
+	}
+	r := driver.Range{Context: p.context, Base: p.base, Size: int(p.size)}
+	switch p.memory {
+	case memoryHost:
+		r.Kind = driver.Pinned
+	case memoryDevice:
+		r.Kind, r.Ordinal = driver.Device, int(p.ordinal)
+	default:
+		return driver.Range{}, nil
+	}
+	return r, nil
+}

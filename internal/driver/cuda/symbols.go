@@ -1,0 +1,103 @@
+package cuda
+
+// symbol indexes the driver's functions.
+type symbol uint8
+
+const (
+	cuInit symbol = iota
+	cuDriverGetVersion
+	cuDeviceGetCount
+	cuDeviceGet
+	cuDeviceGetName
+	cuDeviceGetAttribute
+	cuDeviceTotalMem
+	cuDevicePrimaryCtxRetain
+	cuDevicePrimaryCtxRelease
+	cuCtxPushCurrent
+	cuCtxPopCurrent
+	cuCtxGetDevice
+	cuThreadExchangeStreamCaptureMode
+	cuMemAlloc
+	cuMemFree
+	cuMemGetInfo
+	cuMemHostAlloc
+	cuMemFreeHost
+	cuMemHostRegister
+	cuMemHostUnregister
+	cuPointerGetAttributes
+	cuStreamCreate
+	cuStreamDestroy
+	cuStreamGetCtx
+	cuStreamIsCapturing
+	cuStreamSynchronize
+	cuStreamWaitEvent
+	cuEventCreate
+	cuEventDestroy
+	cuEventRecord
+	cuEventQuery
+	cuEventSynchronize
+	cuMemcpyHtoDAsync
+	cuMemcpyDtoHAsync
+	cuMemcpyDtoDAsync
+	cuMemcpyPeerAsync
+	cuMemcpy2DAsync
+	cuMemcpy3DAsync
+	cuMemsetD8Async
+	cuMemsetD2D8Async
+
+	cuDevicePrimaryCtxGetState
+	cuMemcpy3DPeerAsync
+	cuMemcpyBatchAsync12
+	cuMemcpyBatchAsync13
+
+	symbols
+	firstOptional = cuDevicePrimaryCtxGetState
+)
+
+// Suffixes matter: the unsuffixed twins of the _v2 calls take 32-bit sizes, and cuStreamGetCtx_v2 has another signature.
+var names = [symbols]string{
+	cuInit:                            "cuInit",
+	cuDriverGetVersion:                "cuDriverGetVersion",
+	cuDeviceGetCount:                  "cuDeviceGetCount",
+	cuDeviceGet:                       "cuDeviceGet",
+	cuDeviceGetName:                   "cuDeviceGetName",
+	cuDeviceGetAttribute:              "cuDeviceGetAttribute",
+	cuDeviceTotalMem:                  "cuDeviceTotalMem_v2",
+	cuDevicePrimaryCtxRetain:          "cuDevicePrimaryCtxRetain",
+	cuDevicePrimaryCtxRelease:         "cuDevicePrimaryCtxRelease_v2",
+	cuCtxPushCurrent:                  "cuCtxPushCurrent_v2",
+	cuCtxPopCurrent:                   "cuCtxPopCurrent_v2",
+	cuCtxGetDevice:                    "cuCtxGetDevice",
+	cuThreadExchangeStreamCaptureMode: "cuThreadExchangeStreamCaptureMode",
+	cuMemAlloc:                        "cuMemAlloc_v2",
+	cuMemFree:                         "cuMemFree_v2",
+	cuMemGetInfo:                      "cuMemGetInfo_v2",
+	cuMemHostAlloc:                    "cuMemHostAlloc",
+	cuMemFreeHost:                     "cuMemFreeHost",
+	cuMemHostRegister:                 "cuMemHostRegister_v2",
+	cuMemHostUnregister:               "cuMemHostUnregister",
+	cuPointerGetAttributes:            "cuPointerGetAttributes",
+	cuStreamCreate:                    "cuStreamCreate",
+	cuStreamDestroy:                   "cuStreamDestroy_v2",
+	cuStreamGetCtx:                    "cuStreamGetCtx",
+	cuStreamIsCapturing:               "cuStreamIsCapturing",
+	cuStreamSynchronize:               "cuStreamSynchronize",
+	cuStreamWaitEvent:                 "cuStreamWaitEvent",
+	cuEventCreate:                     "cuEventCreate",
+	cuEventDestroy:                    "cuEventDestroy_v2",
+	cuEventRecord:                     "cuEventRecord",
+	cuEventQuery:                      "cuEventQuery",
+	cuEventSynchronize:                "cuEventSynchronize",
+	cuMemcpyHtoDAsync:                 "cuMemcpyHtoDAsync_v2",
+	cuMemcpyDtoHAsync:                 "cuMemcpyDtoHAsync_v2",
+	cuMemcpyDtoDAsync:                 "cuMemcpyDtoDAsync_v2",
+	cuMemcpyPeerAsync:                 "cuMemcpyPeerAsync",
+	cuMemcpy2DAsync:                   "cuMemcpy2DAsync_v2",
+	cuMemcpy3DAsync:                   "cuMemcpy3DAsync_v2",
+	cuMemsetD8Async:                   "cuMemsetD8Async",
+	cuMemsetD2D8Async:                 "cuMemsetD2D8Async",
+	cuDevicePrimaryCtxGetState:        "cuDevicePrimaryCtxGetState",
+	cuMemcpy3DPeerAsync:               "cuMemcpy3DPeerAsync",
+	cuMemcpyBatchAsync12:              "cuMemcpyBatchAsync",
+	cuMemcpyBatchAsync13:              "cuMemcpyBatchAsync_v2",
+}

@@ -1,0 +1,159 @@
+package emulated
+
+import (
+	"sync"
+
+	"github.com/tensormem/tensormem/internal/driver"
+)
+
+// Call is a class of driver calls that can be made to fail.
+type Call uint8
+
+// The classes of calls.
+const (
+	Allocation   Call = iota // Alloc and AllocHost
+	Registration             // Register
+	StreamCreate             // NewStream
+	EventCall                // NewEvent, Record, Query, SyncEvent and StreamWait
+	Transfer                 // Copy, CopyBatch and Fill
+	calls
+)
+
+// Counters is what a device has done and what it holds.
+type Counters struct {
+	Uploaded, Downloaded     int64 // bytes queued from host to device, and back
+	Copies                   int64 // copy calls; a batch is one, and a fill is none
+	DeviceBytes, PinnedBytes int64 // live
+	Streams, Events          int64 // live
+	Violations               int64 // calls that broke the driver's rules
+}
+
+type fault struct {
+	left       int // calls until it fires, or 0 when it is off
+	persistent bool
+}
+
+var faultCodes = [calls]int32{
+	Allocation:   driver.CodeOutOfMemory,
+	Registration: driver.CodeOutOfMemory,
+	StreamCreate: driver.CodeOutOfMemory,
+	EventCall:    driver.CodeUnknown,
+	Transfer:     driver.CodeUnknown,
+}
+
+// Fail makes the nth call of a class from now fail, and if persistent every later one too. An nth of 0 turns that off.
+// The error is not sticky, and the call has no effect.
+func (c *Context) Fail(call Call, nth int, persistent bool) {
+	mu.Lock()
+	defer mu.Unlock()
+	c.faults[call] = fault{left: max(nth, 0), persistent: persistent}
+}
+
+// Fired is how many calls have failed because of Fail.
+func (c *Context) Fired() int {
+	mu.Lock()
+	defer mu.Unlock()
+	return c.fired
+}
+
+// admit starts a call of a class that can be made to fail.
+func (c *Context) admit(call string, class Call) error {
+	f := &c.faults[class]
+	if err := c.usable(call); err != nil || f.left == 0 {
+		return err
+	}
+	if f.left--; f.left > 0 {
+		return nil
+	}
+	if f.persistent {
+		f.left = 1
+	}
+	c.fired++
+	return driver.Refuse(call, faultCodes[class], "injected failure")
+}
+
+// Lose gives the device a sticky error. Queued work never completes, waiters wake with the error, and every later call
+// fails. Another device is lost in turn when its work comes to depend on what this one left undone. Once Lose returns,
+// no copy of this device is moving bytes.
+func (c *Context) Lose() {
+	mu.Lock()
+	defer mu.Unlock()
+	c.lose()
+	for c.copying > 0 {
+		settled.Wait()
+	}
+}
+
+// Hold keeps a stream from starting anything until release is called. Holds nest, and release may be called again.
+// An unknown stream counts as a violation.
+func (c *Context) Hold(h driver.Stream) (release func()) {
+	mu.Lock()
+	defer mu.Unlock()
+	s, err := c.stream("Hold", h)
+	if err != nil {
+		return func() {}
+	}
+	s.holds++
+	return sync.OnceFunc(func() {
+		mu.Lock()
+		defer mu.Unlock()
+		s.holds--
+		s.work.Signal()
+	})
+}
+
+// Launch queues a Go function, which runs in stream order on the stream's goroutine.
+func (c *Context) Launch(h driver.Stream, kernel func()) error {
+	const call = "cuLaunchKernel"
+	mu.Lock()
+	defer mu.Unlock()
+	s, err := c.stream(call, h)
+	if err != nil {
+		return err
+	}
+	if kernel == nil {
+		return c.violation(call, driver.CodeInvalidValue, "the kernel is nil")
+	}
+	s.push(&op{kind: opKernel, kernel: kernel})
+	return nil
+}
+
+// Bytes returns this device's memory itself, for kernels. It is valid until that memory is freed, and nothing orders
+// access to it.
+func (c *Context) Bytes(addr uintptr, size int) ([]byte, error) {
+	const call = "Bytes"
+	mu.Lock()
+	var p place
+	err := c.usable(call)
+	if err == nil && size != 0 {
+		p, err = c.locate(call, driver.Side{Addr: addr}, driver.Device, extent{size, 1, 1})
+	}
+	if err != nil || size == 0 {
+		mu.Unlock()
+		return nil, err
+	}
+	p.region.copying++
+	mu.Unlock()
+
+	p.region.poison(p.offset, size)
+
+	mu.Lock()
+	defer mu.Unlock()
+	p.region.copying--
+	settled.Broadcast()
+	return p.region.mem[p.offset : p.offset+size : p.offset+size], nil
+}
+
+// SetFeatures says whether the device can register host memory, and whether it has the batch call.
+func (c *Context) SetFeatures(register, batch bool) {
+	mu.Lock()
+	defer mu.Unlock()
+	c.info.Register, c.info.Batch = register, batch
+}
+
+// Counters returns the device's counters.
+func (c *Context) Counters() Counters {
+	mu.Lock()
+	defer mu.Unlock()
+	return c.counters
+}

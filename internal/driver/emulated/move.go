@@ -1,0 +1,52 @@
+package emulated
+
+import "github.com/tensormem/tensormem/internal/race"
+
+// move carries out a copy or a fill.
+func (o *op) move() {
+	o.dst.region.poison(o.dst.offset, o.dst.span)
+	if o.kind == opCopy {
+		o.src.region.poison(o.src.offset, o.src.span)
+	}
+	for z := range o.depth {
+		for y := range o.height {
+			if dst := o.dst.row(z, y)[:o.width]; o.kind == opFill {
+				fill(dst, o.value)
+			} else {
+				dma(dst, o.src.row(z, y)[:o.width])
+			}
+		}
+	}
+}
+
+func (p *place) row(z, y int) []byte { return p.region.mem[p.offset+z*p.plane+y*p.pitch:] }
+
+// dma copies between slices of equal length. Like real DMA it is invisible to the race detector, so that the layer above
+// can account for transfers in one way on every device. The detector sees the built-in copy even in a norace function.
+//
+//go:norace
+func dma(dst, src []byte) {
+	if !race.Enabled {
+		copy(dst, src)
+		return
+	}
+	const block = 64
+	for ; len(dst) >= block; dst, src = dst[block:], src[block:] {
+		*(*[block]byte)(dst) = [block]byte(src)
+	}
+	for i := range dst {
+		dst[i] = src[i]
+	}
+}
+
+// fill sets a slice that is not empty by doubling, up to a piece that stays in cache.
+//
+//go:norace
+func fill(b []byte, value byte) {
+	b[0] = value
+	for done := 1; done < len(b); {
+		n := min(done, len(b)-done, 16<<10)
+		dma(b[done:done+n], b[:n])
+		done += n
+	}
+}
