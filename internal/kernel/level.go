@@ -1,0 +1,99 @@
+package kernel
+
+import "github.com/tensormem/tensormem/dtype"
+
+const (
+	lane        = 16 // bytes within which a vector instruction can shuffle
+	vector      = 32 // bytes in the narrowest vector that any level uses
+	maxChannels = 4
+	types       = dtype.String // bounds the tags that have a size
+)
+
+// level is the set of vector kernels for one kind of CPU. What is nil is left to the twins.
+type level struct {
+	name string
+
+	dense, fill, reverse      linear
+	interleave, split, gather [maxChannels + 1]linear // by channels, or by step
+
+	transpose  [4]planar // by the logarithm of the element's size; the sides are at least a lane and a vector long
+	rows       planar    // copies rows of 2 bytes or more
+	streamRows planar    // copies whole lines, starting each row at the destination's next line
+
+	conversions [types][types]*linear // to, from
+
+	// spread returns the OR of x+bias over blocks of spreadBlock 64-bit integers.
+	spread func(src *byte, blocks int, bias uint64) uint64
+}
+
+const spreadBlock = 16
+
+// planar is a kernel over rows of width bytes in the destination. Strides are in bytes.
+type planar func(dst, src *byte, dstStride, srcStride, rows, width int)
+
+// levels holds what this CPU can run, from the twins alone up to best.
+var (
+	levels = append([]*level{{name: "go"}}, vectorLevels()...)
+	best   = levels[len(levels)-1]
+)
+
+// linear is a kernel that moves along both sides in blocks of a fixed size.
+type linear struct {
+	// streamed bypasses the caches, and needs an aligned destination.
+	cached, streamed func(dst, src *byte, blocks, stride int, masks *byte)
+	dstStep, srcStep int // bytes in a block
+}
+
+// sweep is a use of a linear kernel, on units that are elements or pixels.
+type sweep struct {
+	*linear
+	dstUnit, srcUnit int // bytes
+	block            int // units
+	stride           int // bytes between the planes of the side that has several
+	masks            *byte
+}
+
+// over returns the sweep of k over such units. Its block is 0 if the level lacks k.
+func (k *linear) over(dstUnit, srcUnit int) sweep {
+	return sweep{linear: k, dstUnit: dstUnit, srcUnit: srcUnit, block: int(uint32(k.dstStep) / uint32(dstUnit))}
+}
+
+// fits reports whether s can do n units.
+func (s *sweep) fits(n int) bool { return 0 < s.block && s.block <= n }
+
+// run does n units, which must fit. Ragged ends are covered by blocks that overlap their neighbours.
+func (s *sweep) run(dst, src *byte, n int, stream bool) {
+	const worthAligning = 1 << 10 // bytes
+	kernel, i := s.cached, 0
+	if n*s.dstUnit >= worthAligning+2*s.dstStep {
+		if head, ok := unitsToLine(dst, s.dstUnit); ok && head+s.block <= n {
+			if head > 0 {
+				s.cached(dst, src, (head+s.block-1)/s.block, s.stride, s.masks)
+			}
+			if i = head; stream {
+				kernel = s.streamed
+			}
+		}
+	}
+	for n-i >= s.block {
+		blocks := int(uint32(min(n-i, pieceSize/lane)) / uint32(s.block))
+		kernel(at(dst, i*s.dstUnit), at(src, i*s.srcUnit), blocks, s.stride, s.masks)
+		i += blocks * s.block
+	}
+	if i < n {
+		i = n - s.block
+		s.cached(at(dst, i*s.dstUnit), at(src, i*s.srcUnit), 1, s.stride, s.masks)
+	}
+}
+
+// unitsToLine returns the fewest units after p at which a cache line starts, if one ever does.
+func unitsToLine(p *byte, unit int) (n int, ok bool) {
+	size := gap(p, line)
+	if size&(unit&-unit-1) != 0 {
+		return 0, false
+	}
+	for size%unit != 0 {
+		size += line
+	}
+	return size / unit, true
+}

@@ -1,0 +1,5 @@
+package kernel
+
+func vectorLevels() []*level { return nil }
+
+func fence() {}

@@ -1,0 +1,93 @@
+package kernel
+
+// longRow is the width, in bytes, from which the ragged ends of a row cost little.
+const longRow = 2 << 10
+
+// wholeLines reports whether rows that start at dst, stride bytes apart, consist of whole cache lines.
+func (pl *plane) wholeLines(dst *byte, stride int) bool {
+	return (gap(dst, line)|stride|pl.col.Len*pl.size)%line == 0
+}
+
+// copyRows copies a plane whose rows are dense on both sides.
+func (pl *plane) copyRows(dst, src *byte) {
+	row, width := pl.row, pl.col.Len*pl.size
+	if pl.rows == nil || width >= longRow || row.Len == 1 {
+		for i := range row.Len {
+			pl.moveDense(at(dst, i*row.Dst), at(src, i*row.Src), width)
+		}
+		return
+	}
+	kernel := pl.rows
+	if pl.stream && pl.wholeLines(dst, row.Dst) {
+		kernel = pl.streamRows
+	} else if pl.stream && row.Dst == width && row.Len*width >= scratchSize {
+		pl.streamPacked(dst, src, pl.rows, scratchSize/4/width)
+		return
+	}
+	for i, step := 0, pieceSize/width; i < row.Len; i += step {
+		kernel(at(dst, i*row.Dst), at(src, i*row.Src), row.Dst, row.Src, min(step, row.Len-i), width)
+	}
+}
+
+// streamPacked copies a plane whose rows adjoin in the destination but are too short to stream one by one. It has
+// kernel collect them in a tile, step at a time. The plane has at least that many.
+func (pl *plane) streamPacked(dst, src *byte, kernel planar, step int) {
+	var s scratch
+	tile, row := s.start(), pl.row
+	stride := pl.col.Src
+	if stride == pl.size {
+		stride = row.Src
+	}
+	for i := 0; i < row.Len; i += step {
+		i = min(i, row.Len-step)
+		kernel(tile, at(src, i*row.Src), row.Dst, stride, step, row.Dst)
+		pl.moveDense(at(dst, i*row.Dst), tile, step*row.Dst)
+	}
+}
+
+// moveDense copies size bytes.
+func (m mover) moveDense(dst, src *byte, size int) {
+	if m.stream {
+		if s := m.dense.over(1, 1); s.fits(size) {
+			s.run(dst, src, size, true)
+			return
+		}
+	}
+	for i := 0; i < size; i += pieceSize {
+		move(at(dst, i), at(src, i), min(pieceSize, size-i))
+	}
+}
+
+// fillRows copies a plane whose rows each repeat one element.
+func (pl *plane) fillRows(dst, src *byte) {
+	var pattern [lane]byte
+	row, n := pl.row, pl.col.Len
+	for i := range row.Len {
+		if i == 0 || row.Src != 0 {
+			repeat(&pattern, at(src, i*row.Src), pl.size)
+		}
+		// The runtime clears faster than any loop of stores that stays in the caches.
+		if to := at(dst, i*row.Dst); pl.sweep.fits(n) && (pl.stream || pattern != [lane]byte{}) {
+			pl.sweep.run(to, onStack(&pattern), n, pl.stream)
+		} else {
+			fillBytes(to, &pattern, n*pl.size)
+		}
+	}
+}
+
+// gatherRows copies a plane whose rows are reversed in the source, or take every second, third or fourth element.
+func (pl *plane) gatherRows(dst, src *byte) {
+	row, col := pl.row, pl.col
+	for i := range row.Len {
+		to, from := at(dst, i*row.Dst), at(src, i*row.Src)
+		if col.Src < 0 {
+			// The kernel counts from the last byte of the first element.
+			pl.sweep.run(to, at(from, pl.size-1), col.Len, pl.stream)
+			continue
+		}
+		// The kernel reads the gap after each element, and the last gap may lie outside the span.
+		last := col.Len - 1
+		pl.sweep.run(to, from, last, pl.stream)
+		move(at(to, last*col.Dst), at(from, last*col.Src), pl.size)
+	}
+}
