@@ -24,11 +24,11 @@ type heapPages struct {
 	mu sync.Mutex
 	// live roots each mapping until its release: the collector must never
 	// recycle pages that are protected, locked or known to a device.
-	live map[*byte]struct{}
+	live map[uintptr][]byte
 	size int64
 }
 
-var heap = heapPages{live: map[*byte]struct{}{}}
+var heap = heapPages{live: map[uintptr][]byte{}}
 
 func (h *heapPages) alloc(size int) ([]byte, error) {
 	h.mu.Lock()
@@ -43,22 +43,24 @@ func (h *heapPages) alloc(size int) ([]byte, error) {
 	data := make([]byte, size+PageSize)
 	skip := (PageSize - misalignment(data, PageSize)) % PageSize
 	data = data[skip : skip+size : skip+size]
-	h.live[&data[0]] = struct{}{}
+	h.live[address(data)] = data
 	h.size += int64(size)
 	return data, nil
 }
 
 // probe asks the system whether the heap could grow by size bytes, because a
 // refusal inside make ends the process.
-func probe(size int) error {
-	for range shadowFactor {
-		data, err := sysMap(size)
-		if err != nil {
-			return err
-		}
-		defer sysUnmap(data) //nolint:errcheck,gocritic,revive // All parts must exist at once, and failing to unmap one only wastes addresses.
+func probe(size int) (err error) {
+	var parts [shadowFactor][]byte
+	for i := 0; i < len(parts) && err == nil; i++ {
+		parts[i], err = sysMap(size)
 	}
-	return nil
+	for _, part := range parts {
+		if part != nil {
+			_ = sysUnmap(part) // A failure only wastes untouched addresses.
+		}
+	}
+	return err
 }
 
 func (h *heapPages) free(data []byte) error {
@@ -69,7 +71,7 @@ func (h *heapPages) free(data []byte) error {
 	_ = sysUnlock(data) // Windows reports pages that were not locked.
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.live, &data[0])
+	delete(h.live, address(data))
 	h.size -= int64(len(data))
 	return nil
 }
