@@ -7,23 +7,25 @@
 //
 // Invariants:
 //
-//  1. The spans of a slab tile it, linked in order by left and right.
+//  1. The spans of a slab tile it, linked in order by their beside links.
 //  2. No two free spans are neighbours.
 //  3. A free span is in the list of its size class, behind the spans that are
-//     not a whole slab if it is one. A free whole slab is in the idle list too.
+//     not a whole slab if it is one. A free whole slab is in the idle list
+//     too, through the links that it does not need for neighbours.
 package carve
 
 import "fmt"
 
-// nodeBatch is how many spans are allocated at once.
-const nodeBatch = 32
+// nodeBatch is how many spans are allocated at once. With a payload of one word
+// a span fills a cache line, and Go aligns an object of up to 512 bytes to one.
+const nodeBatch = 8
 
 // Heap holds slabs, each with a payload S. The zero value is empty and ready.
 // It must not be copied or used concurrently. Misuse panics.
 type Heap[S any] struct {
 	free  classes[S]
 	idle  ring[S]
-	spare *Span[S] // recycled nodes, linked by right
+	spare *Span[S] // recycled nodes, as a stack
 }
 
 // Span is a part of a slab. It belongs to the caller from Alloc until Free, and
@@ -31,10 +33,9 @@ type Heap[S any] struct {
 type Span[S any] struct {
 	slab         S
 	offset, size int
-	left, right  *Span[S]
-	links        [2]link[S] // indexed by byClass and byIdle
+	links        [2]link[S] // indexed by inClass and beside
 	class        int32      // while free
-	used         bool
+	used, idle   bool
 }
 
 // Slab returns the payload of the slab that holds s.
@@ -46,7 +47,17 @@ func (s *Span[S]) Offset() int { return s.offset }
 // Size returns the length of s in bytes.
 func (s *Span[S]) Size() int { return s.size }
 
-func (s *Span[S]) whole() bool { return s.left == nil && s.right == nil }
+func (s *Span[S]) left() *Span[S] { return s.links[beside].prev }
+
+func (s *Span[S]) right() *Span[S] { return s.links[beside].next }
+
+// join makes two spans neighbours. right is nil at the end of a slab.
+func join[S any](left, right *Span[S]) {
+	left.links[beside].next = right
+	if right != nil {
+		right.links[beside].prev = left
+	}
+}
 
 // Add gives the heap a wholly free slab of size bytes.
 func (h *Heap[S]) Add(slab S, size int) {
@@ -69,11 +80,9 @@ func (h *Heap[S]) Alloc(size int) *Span[S] {
 	if s.size > size {
 		rest := h.newSpan()
 		rest.slab, rest.offset, rest.size = s.slab, s.offset+size, s.size-size
-		rest.left, rest.right = s, s.right
-		if s.right != nil {
-			s.right.left = rest
-		}
-		s.size, s.right = size, rest
+		s.size = size
+		join(rest, s.right())
+		join(s, rest)
 		h.list(rest)
 	}
 	return s
@@ -83,11 +92,11 @@ func (h *Heap[S]) Alloc(size int) *Span[S] {
 func (h *Heap[S]) Free(s *Span[S]) {
 	checkUsed("free", s.used)
 	s.used = false
-	if right := s.right; right != nil && !right.used {
+	if right := s.right(); right != nil && !right.used {
 		h.unlist(right)
 		h.absorbRight(s)
 	}
-	if left := s.left; left != nil && !left.used {
+	if left := s.left(); left != nil && !left.used {
 		h.unlist(left)
 		h.absorbRight(left)
 		s = left
@@ -102,7 +111,7 @@ func (h *Heap[S]) Grow(s *Span[S], size int) bool {
 	if size <= s.size {
 		return true
 	}
-	extra, right := size-s.size, s.right
+	extra, right := size-s.size, s.right()
 	if right == nil || right.used || right.size < extra {
 		return false
 	}
@@ -135,27 +144,25 @@ func (h *Heap[S]) TakeIdle() (slab S, ok bool) {
 func (h *Heap[S]) Largest() int { return h.free.largest() }
 
 func (h *Heap[S]) list(s *Span[S]) {
-	h.free.insert(s)
-	if s.whole() {
-		h.idle.pushBack(s, byIdle)
+	if s.links[beside] == (link[S]{}) {
+		s.idle = true
+		h.idle.pushBack(s, beside)
 	}
+	h.free.insert(s)
 }
 
-// unlist must precede any change to the size or the neighbours of s.
 func (h *Heap[S]) unlist(s *Span[S]) {
 	h.free.remove(s)
-	if s.whole() {
-		h.idle.remove(s, byIdle)
+	if s.idle {
+		h.idle.remove(s, beside)
+		s.idle, s.links[beside] = false, link[S]{}
 	}
 }
 
 func (h *Heap[S]) absorbRight(s *Span[S]) {
-	right := s.right
+	right := s.right()
 	s.size += right.size
-	s.right = right.right
-	if s.right != nil {
-		s.right.left = s
-	}
+	join(s, right.right())
 	h.recycle(right)
 }
 
@@ -167,13 +174,14 @@ func (h *Heap[S]) newSpan() *Span[S] {
 		}
 	}
 	s := h.spare
-	h.spare, s.right = s.right, nil
+	h.spare, s.links[inClass].next = s.links[inClass].next, nil
 	return s
 }
 
 // recycle clears s, so that a spare node keeps no payload alive.
 func (h *Heap[S]) recycle(s *Span[S]) {
-	*s = Span[S]{right: h.spare}
+	*s = Span[S]{}
+	s.links[inClass].next = h.spare
 	h.spare = s
 }
 

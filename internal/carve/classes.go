@@ -33,8 +33,8 @@ func (c *classes[S]) insert(s *Span[S]) {
 	class := classOf(s.size)
 	s.class = int32(class)
 	list := &c.lists[class]
-	list.pushBack(s, byClass)
-	if !s.whole() {
+	list.pushBack(s, inClass)
+	if !s.idle {
 		list.head = s
 	}
 	c.inUse[class>>rowBits] |= 1 << (class & (rowLen - 1))
@@ -43,7 +43,7 @@ func (c *classes[S]) insert(s *Span[S]) {
 
 func (c *classes[S]) remove(s *Span[S]) {
 	list, row := &c.lists[s.class], s.class>>rowBits
-	list.remove(s, byClass)
+	list.remove(s, inClass)
 	if list.head != nil {
 		return
 	}
@@ -62,7 +62,7 @@ func (c *classes[S]) find(size int) *Span[S] {
 		return s
 	}
 	if larger, ok := c.above(class); ok {
-		return c.tightest(larger, size, patience)
+		return c.lists[larger].head
 	}
 	return c.tightest(class, size, math.MaxInt)
 }
@@ -78,7 +78,7 @@ func (c *classes[S]) tightest(class, size, limit int) (best *Span[S]) {
 		if s.size > size && (best == nil || s.size < best.size) {
 			best = s
 		}
-		if s = s.links[byClass].next; s == head {
+		if s = s.links[inClass].next; s == head {
 			break
 		}
 	}
@@ -106,7 +106,7 @@ func (c *classes[S]) largest() int {
 	row := bits.Len64(c.rowsInUse) - 1
 	head := c.lists[row<<rowBits+bits.Len32(c.inUse[row])-1].head
 	size := head.size
-	for s := head.links[byClass].next; s != head; s = s.links[byClass].next {
+	for s := head.links[inClass].next; s != head; s = s.links[inClass].next {
 		size = max(size, s.size)
 	}
 	return size

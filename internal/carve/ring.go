@@ -2,8 +2,8 @@ package carve
 
 // The lists that a span can be in at once, as indexes into its links.
 const (
-	byClass = iota
-	byIdle
+	inClass = iota
+	beside
 )
 
 type link[S any] struct{ prev, next *Span[S] }
