@@ -4,7 +4,7 @@ import "github.com/tensormem/tensormem/internal/plan"
 
 // tiling walks a plan in tiles: boxes of elements that fit a scratch buffer, where they lie in row-major order.
 type tiling struct {
-	whole  *plan.Plan
+	whole  plan.Plan
 	tile   plan.Plan // the current one, which is not in normal form
 	extent [plan.MaxRank]int
 	first  [plan.MaxRank]int
@@ -14,7 +14,7 @@ type tiling struct {
 // either side is dense.
 func (t *tiling) start(p *plan.Plan, limit int) {
 	const side = 32
-	t.whole, t.tile = p, *p
+	t.whole, t.tile = *p, *p
 	for k := range p.Rank {
 		t.extent[k] = 1
 	}
