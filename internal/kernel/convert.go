@@ -79,7 +79,7 @@ func (j *job) load(t *tiling, s *scratch) *byte {
 
 // convertDense converts n adjoining elements. Packed types have a byte for each.
 func (m mover) convertDense(dst *byte, to dtype.DType, src *byte, from dtype.DType, n int) {
-	if k := m.conversions[to][from]; k != nil {
+	if k := &m.conversions[to][from]; k.step > 0 {
 		if s := k.over(to.Bits()/8, from.Bits()/8); s.fits(n) {
 			s.run(dst, src, n, m.stream)
 			return

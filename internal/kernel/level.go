@@ -20,7 +20,7 @@ type level struct {
 	rows       planar    // copies rows of 2 bytes or more
 	streamRows planar    // copies whole lines, starting each row at the destination's next line
 
-	conversions [types][types]*linear // to, from
+	conversions [types][types]linear // to, from
 
 	// spread returns the OR of x+bias over blocks of spreadBlock 64-bit integers.
 	spread func(src *byte, blocks int, bias uint64) uint64
@@ -41,7 +41,7 @@ var (
 type linear struct {
 	// streamed bypasses the caches, and needs an aligned destination.
 	cached, streamed func(dst, src *byte, blocks, stride int, masks *byte)
-	dstStep, srcStep int // bytes in a block
+	step             int // bytes that a block writes
 }
 
 // sweep is a use of a linear kernel, on units that are elements or pixels.
@@ -55,7 +55,7 @@ type sweep struct {
 
 // over returns the sweep of k over such units. Its block is 0 if the level lacks k.
 func (k *linear) over(dstUnit, srcUnit int) sweep {
-	return sweep{linear: k, dstUnit: dstUnit, srcUnit: srcUnit, block: int(uint32(k.dstStep) / uint32(dstUnit))}
+	return sweep{linear: k, dstUnit: dstUnit, srcUnit: srcUnit, block: int(uint32(k.step) / uint32(dstUnit))}
 }
 
 // fits reports whether s can do n units.
@@ -65,7 +65,7 @@ func (s *sweep) fits(n int) bool { return 0 < s.block && s.block <= n }
 func (s *sweep) run(dst, src *byte, n int, stream bool) {
 	const worthAligning = 1 << 10 // bytes
 	kernel, i := s.cached, 0
-	if n*s.dstUnit >= worthAligning+2*s.dstStep {
+	if n*s.dstUnit >= worthAligning+2*s.step {
 		if head, ok := unitsToLine(dst, s.dstUnit); ok && head+s.block <= n {
 			if head > 0 {
 				s.cached(dst, src, (head+s.block-1)/s.block, s.stride, s.masks)

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const planar = "func(dst, src *byte, dstStride, srcStride, rows, width int)"
+
+// planes emits the kernels that work on two axes.
+func planes() {
+	transpose(1, build.VPUNPCKLBW, build.VPUNPCKHBW)
+	transpose(2, build.VPUNPCKLWD, build.VPUNPCKHWD)
+	transpose(4, build.VPUNPCKLDQ, build.VPUNPCKHDQ)
+	transpose(8, build.VPUNPCKLQDQ, build.VPUNPCKHQDQ)
+	copyRows()
+	streamRows()
+	prefetchRows()
+
+	build.TEXT("fence", build.NOSPLIT, "func()")
+	build.SFENCE()
+	build.RET()
+}
+
+// transpose works in blocks that read a lane from each of 2n rows, and write a vector to each of n. Zipping row i with
+// row i+n/2 separates the first half of the columns from the second, and doing so again and again leaves one column
+// in each register.
+func transpose(size int, zipLow, zipHigh instruction) {
+	n := int(lane) / size
+	zips := []instruction{zipLow, zipHigh}
+	function(fmt.Sprintf("transpose%d%v", size, avx2), planar)
+	dstStride, srcStride := param("dstStride"), param("srcStride")
+	lastRow, lastByte := param("rows"), param("width")
+	build.SUBQ(operand.U8(n), lastRow)
+	build.SUBQ(operand.U8(avx2), lastByte)
+	quarter := build.GP64()
+	build.IMUL3Q(operand.U8(n/2), srcStride, quarter)
+	source := strided(quarter, 4)
+
+	var finish func(rows []reg.VecVirtual, to reg.Register)
+	finish = func(rows []reg.VecVirtual, to reg.Register) {
+		if len(rows) == 1 {
+			build.VMOVDQU(rows[0], at(to))
+			build.ADDQ(dstStride, to)
+			return
+		}
+		for _, zip := range zips {
+			half := make([]reg.VecVirtual, len(rows)/2)
+			for i := range half {
+				half[i] = avx2.do(zip, rows[i+len(half)], rows[i])
+			}
+			finish(half, to)
+		}
+	}
+
+	cover("columns", lastByte, int(avx2), func(offset reg.Register) {
+		top := clone(offset)
+		build.IMULQ(srcStride, top)
+		for s := size; s > 1; s /= 2 {
+			build.SARQ(operand.U8(1), top)
+		}
+		build.ADDQ(param("src"), top)
+		cover("rows", lastRow, n, func(row reg.Register) {
+			to := clone(row)
+			build.IMULQ(dstStride, to)
+			build.ADDQ(offset, to)
+			build.ADDQ(param("dst"), to)
+			// Sixteen rows would fill every register, so bytes are loaded anew for each half.
+			passes := [][]instruction{zips}
+			if size == 1 {
+				passes = [][]instruction{zips[:1], zips[1:]}
+			}
+			for _, pass := range passes {
+				from := address(indexed(top, row, uint8(size)))
+				halves := make([][]reg.VecVirtual, len(pass))
+				for i := range n / 2 {
+					if i > 0 {
+						build.ADDQ(srcStride, from)
+					}
+					a := avx2.join(lane.load(source(from, 0)), source(from, 2))
+					b := avx2.join(lane.load(source(from, 1)), source(from, 3))
+					for h, zip := range pass {
+						halves[h] = append(halves[h], avx2.do(zip, b, a))
+					}
+				}
+				for _, half := range halves {
+					finish(half, to)
+				}
+			}
+		})
+	})
+	leave()
+}
+
+// eachRow emits the loop over the rows of a plane. The body also gets the source of a row that is soon to come.
+func eachRow(label string, body func(dst, src, soon reg.Register)) {
+	const rowsAhead = 4
+	dst, src, dstStride, srcStride := param("dst"), param("src"), param("dstStride"), param("srcStride")
+	repeat(label, param("rows"), func() {
+		body(dst, src, address(indexed(src, srcStride, rowsAhead)))
+		build.ADDQ(dstStride, dst)
+		build.ADDQ(srcStride, src)
+	})
+	leave()
+}
+
+// copyRows has a loop for each class of width. A row is two moves that may overlap, or a series of lines.
+func copyRows() {
+	function("rows"+avx2.String(), planar)
+	size := param("width")
+	for step := line; step >= 2; step /= 2 {
+		narrower := fmt.Sprint("under", step)
+		if step > 2 {
+			build.CMPQ(size, operand.U8(step))
+			build.JLT(operand.LabelRef(narrower))
+		}
+		last := address(at(size).Offset(-step))
+		eachRow(fmt.Sprint("row", step), func(dst, src, soon reg.Register) {
+			if step < line {
+				move(step, at(dst), at(src))
+				move(step, indexed(dst, last, 1), indexed(src, last, 1))
+				return
+			}
+			cover("lines", last, line, func(offset reg.Register) {
+				build.PREFETCHT0(indexed(soon, offset, 1))
+				move(line, indexed(dst, offset, 1), indexed(src, offset, 1))
+			})
+		})
+		if step > 2 {
+			build.Label(narrower)
+		}
+	}
+}
+
+func move(size int, to, from operand.Mem) {
+	r := build.GP64()
+	switch size {
+	case 2:
+		build.MOVWLZX(from, r.As32())
+		build.MOVW(r.As16(), to)
+	case 4:
+		build.MOVL(from, r.As32())
+		build.MOVL(r.As32(), to)
+	case 8:
+		build.MOVQ(from, r)
+		build.MOVQ(r, to)
+	default:
+		w := min(width(size), avx2)
+		for i := 0; i < size; i += int(w) {
+			build.VMOVDQU(w.load(from.Offset(i)), to.Offset(i))
+		}
+	}
+}
+
+func streamRows() {
+	function("streamRows"+avx2.String(), planar)
+	size := param("width")
+	eachRow("row", func(dst, src, soon reg.Register) {
+		offset := clone(dst)
+		build.NEGQ(offset)
+		build.ANDQ(operand.U8(line-1), offset)
+		end := address(indexed(offset, size, 1))
+		build.Label("line")
+		build.PREFETCHT0(indexed(soon, offset, 1))
+		for i := 0; i < line; i += int(avx2) {
+			build.VMOVNTDQ(avx2.load(indexed(src, offset, 1).Offset(i)), indexed(dst, offset, 1).Offset(i))
+		}
+		build.ADDQ(operand.U8(line), offset)
+		build.CMPQ(offset, end)
+		build.JLT(operand.LabelRef("line"))
+	})
+}
+
+func prefetchRows() {
+	function("prefetchRows", "func(src *byte, offset, stride, rows int)")
+	src, stride := param("src"), param("stride")
+	build.ADDQ(param("offset"), src)
+	repeat("row", param("rows"), func() {
+		build.PREFETCHT1(at(src))
+		build.ADDQ(stride, src)
+	})
+	build.RET()
+}
