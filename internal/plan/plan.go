@@ -1,8 +1,10 @@
 // Package plan turns two layouts into the fewest runs. It is pure: host copies and transfers both follow its plans.
 package plan
 
-// MaxRank is the most axes that a plan has. It equals shape.MaxRank.
-const MaxRank = 12
+import "github.com/tensormem/tensormem/shape"
+
+// MaxRank is the most axes that a plan has.
+const MaxRank = shape.MaxRank
 
 // Axis is one loop of a copy: Len steps, of Dst elements on one side and Src on the other.
 type Axis struct{ Len, Dst, Src int }

@@ -1,0 +1,144 @@
+package arena
+
+import (
+	"math/bits"
+	"runtime"
+	"sync"
+
+	"github.com/tensormem/tensormem/internal/mem"
+)
+
+// The bounds of the caches.
+const (
+	cacheBlocks  = 16
+	cacheLargest = 8 << 20
+	cacheBytes   = 16 << 20
+	cachesMost   = 32 // a new peak locks them all
+)
+
+// cache keeps the blocks that were last freed on one processor, so that a repeated size takes no shared lock.
+//
+// It also keeps credit: bytes that were freed here and are still counted in the arena's charged. Spending credit cannot
+// take Live above charged, and charged never exceeds Peak, so both stay exact with no shared counter.
+type cache struct {
+	mu            sync.Mutex
+	credit        int64
+	allocs, frees int64
+	n, bytes      int
+	sizes         [cacheBlocks]int // oldest first
+	leases        [cacheBlocks]*lease
+	_             [144]byte // keeps neighbours off each other's cache lines
+}
+
+func newCaches() []cache {
+	return make([]cache, min(1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)), cachesMost))
+}
+
+// cache returns the current processor's cache. Any other would be as correct.
+func (a *Arena) cache() *cache { return &a.caches[processor()&(len(a.caches)-1)] }
+
+// take removes the newest block of exactly this size.
+func (c *cache) take(size int) *lease {
+	for k := c.n - 1; k >= 0; k-- {
+		if c.sizes[k] == size {
+			return c.remove(k)
+		}
+	}
+	return nil
+}
+
+func (c *cache) remove(k int) *lease {
+	l := c.leases[k]
+	c.bytes -= c.sizes[k]
+	if c.n--; k < c.n {
+		copy(c.sizes[k:], c.sizes[k+1:c.n+1])
+		copy(c.leases[k:], c.leases[k+1:c.n+1])
+	}
+	return l
+}
+
+// put adds a block. To make room it gives back the older half, so that the arena's lock is seldom taken.
+func (c *cache) put(a *Arena, l *lease, size int) {
+	if c.n == cacheBlocks || c.bytes+size > cacheBytes {
+		a.mu.Lock()
+		for c.n > cacheBlocks/2 || c.bytes+size > cacheBytes {
+			a.merge(c.remove(0))
+		}
+		a.mu.Unlock()
+	}
+	c.sizes[c.n], c.leases[c.n] = size, l
+	c.n++
+	c.bytes += size
+}
+
+func (a *Arena) lockAll() {
+	for k := range a.caches {
+		a.caches[k].mu.Lock()
+	}
+	a.mu.Lock()
+}
+
+func (a *Arena) unlockAll() {
+	a.mu.Unlock()
+	for k := range a.caches {
+		a.caches[k].mu.Unlock()
+	}
+}
+
+// flush gives every cached block back to the heap. All is locked.
+func (a *Arena) flush() {
+	for k := range a.caches {
+		for c := &a.caches[k]; c.n > 0; {
+			a.merge(c.remove(c.n - 1))
+		}
+	}
+}
+
+// charge counts size bytes as live, and hands l out.
+func (a *Arena) charge(l *lease, size int) (mem.Ref, error) {
+	c := a.cache()
+	c.mu.Lock()
+	if !a.closed && a.spend(c, int64(size)) {
+		r := l.open(c, size)
+		c.mu.Unlock()
+		return r, nil
+	}
+	c.mu.Unlock()
+
+	a.lockAll()
+	if a.closed {
+		a.unlockAll()
+		a.giveBack(l)
+		return mem.Ref{}, ErrClosed
+	}
+	defer a.unlockAll()
+	a.chargeExactly(size)
+	return l.open(c, size), nil
+}
+
+// spend charges size bytes if that is sure not to make a new peak. c is locked.
+func (a *Arena) spend(c *cache, size int64) bool {
+	short := size - c.credit
+	if short <= 0 {
+		c.credit = -short
+		return true
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.charged+short > a.stats.Peak {
+		return false
+	}
+	a.charged += short
+	c.credit = 0
+	return true
+}
+
+// chargeExactly calls in all credit, which leaves charged equal to Live, and adds size. All is locked.
+func (a *Arena) chargeExactly(size int) {
+	for k := range a.caches {
+		a.charged -= a.caches[k].credit
+		a.caches[k].credit = 0
+	}
+	a.charged += int64(size)
+	a.stats.Peak = max(a.stats.Peak, a.charged)
+}

@@ -1,0 +1,152 @@
+package mem
+
+import (
+	"slices"
+	"sync"
+)
+
+// child is a block over all of another one's memory, with generations and a ledger of its own. It holds its parent, and
+// ends when the parent's generation does.
+type child struct {
+	Block
+	parent *Block
+
+	// Guarded by the block's lock.
+	gen     uint64 // the live generation
+	claimed bool   // the parent is ending it
+}
+
+// spare recycles children, so that the steady state does not allocate. A sync.Pool would lose them to each collection.
+var spare struct {
+	sync.Mutex
+	children []*child
+}
+
+// Child returns a reference to r's memory that can be renewed or freed without making r stale, and goes stale with r.
+// Nothing else may use r's memory from then on.
+func (r Ref) Child() (Ref, error) {
+	if r.block == nil {
+		return r.adopt(), nil
+	}
+	if err := r.Hold(); err != nil {
+		return Ref{}, err
+	}
+	b := r.block
+	c := newChild(b.Place.Guard)
+	gen := c.start(b, b.Place)
+
+	b.mu.Lock()
+	live := b.watch(r.gen)
+	if live {
+		b.children = append(b.children, c)
+	}
+	b.mu.Unlock()
+	if !live {
+		c.Reclaim()
+		return Ref{}, b.stale()
+	}
+	r.block, r.gen, r.flags = &c.Block, gen, r.flags&^borrowed
+	return r, nil
+}
+
+// adopt is Child for memory that Go manages, which has no end to follow.
+func (r Ref) adopt() Ref {
+	c := newChild(false)
+	r.block, r.gen = &c.Block, c.start(nil, new(Place))
+	return r
+}
+
+func newChild(traced bool) (c *child) {
+	spare.Lock()
+	if n := len(spare.children); n > 0 && !traced {
+		c, spare.children = spare.children[n-1], spare.children[:n-1]
+	}
+	spare.Unlock()
+	if c == nil {
+		c = new(child)
+		c.Owner = c
+	}
+	if traced {
+		c.Trace()
+	}
+	return c
+}
+
+func (c *child) start(parent *Block, place *Place) (gen uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.parent, c.Place, c.gen, c.claimed = parent, place, c.Generation(), false
+	return c.gen
+}
+
+// Renew makes the views of a reference from Child stale, but keeps its memory, which may be used again once Idle.
+// It reports false if r was stale already.
+func (r *Ref) Renew() bool {
+	c := r.block.Owner.(*child)
+	c.mu.Lock()
+	if c.claimed || c.Generation() != r.gen {
+		c.mu.Unlock()
+		return false
+	}
+	// The hold keeps the record ours while listeners run, should the parent end meanwhile.
+	s := c.state.Add(oneGen + oneHold)
+	r.gen = s & genBits
+	c.gen = r.gen
+	c.mu.Unlock()
+	if s&watched != 0 {
+		c.notify(Freed)
+	}
+	c.Drop()
+	return true
+}
+
+// Idle reports that r is live, and that nothing holds its memory or has damaged it.
+func (r *Ref) Idle() bool {
+	idle := r.block.state.Load()&^watched == r.gen
+	r.block.acquireHolds()
+	return idle
+}
+
+// claimChild returns a child that is still to be ended, and its generation.
+func (b *Block) claimChild() (*child, uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range slices.Backward(b.children) {
+		c.mu.Lock()
+		claimed, gen := c.claimed, c.gen
+		c.claimed = true
+		c.mu.Unlock()
+		if !claimed {
+			return c, gen
+		}
+	}
+	return nil, 0
+}
+
+// Drain implements Owner.
+func (c *child) Drain() {}
+
+// Free implements Owner.
+func (c *child) Free() { c.Reclaim() }
+
+// Reclaim implements Owner.
+func (c *child) Reclaim() {
+	b := c.parent
+	if b != nil {
+		b.mu.Lock()
+		for k, other := range slices.Backward(b.children) {
+			if other == c {
+				b.children = slices.Delete(b.children, k, k+1)
+				break
+			}
+		}
+		b.mu.Unlock()
+		defer b.Drop()
+	}
+	c.parent, c.Place = nil, nil
+	if c.sites.Load() == nil {
+		spare.Lock()
+		spare.children = append(spare.children, c)
+		spare.Unlock()
+	}
+}

@@ -1,0 +1,41 @@
+package mem
+
+// foreign is the block of memory that is someone else's.
+type foreign struct {
+	Block
+	release func()
+}
+
+// Foreign returns a reference to size bytes of outside memory. release, which may be nil, runs once: when the reference
+// has been freed and nothing holds it.
+func Foreign(place *Place, region Region, size int, release func()) Ref {
+	f := &foreign{release: release}
+	f.Owner, f.Place = f, place
+	return f.Ref(0, &region, 0, size)
+}
+
+// Free implements Owner.
+func (f *foreign) Free() { f.Reclaim() }
+
+// Drain implements Owner. No allocator polls on behalf of this memory, so a goroutine sees its transfers out.
+func (f *foreign) Drain() {
+	if fences := f.Pending(nil); len(fences) > 0 && f.release != nil {
+		go func() {
+			_ = WaitAll(fences) // after a failure the device may still touch the memory, so it is never released
+		}()
+	}
+}
+
+// Reclaim implements Owner.
+func (f *foreign) Reclaim() {
+	if f.release != nil {
+		f.release()
+	}
+}
+
+// FillWith sets Fill from an outsider's function, which may be nil.
+func (p *Place) FillWith(fill func(address uintptr, size int, value byte) error) {
+	if fill != nil {
+		p.Fill = func(r Ref, value byte) error { return fill(r.Address(), r.Size(), value) }
+	}
+}

@@ -1,0 +1,142 @@
+package mem
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// Location is view.Location.
+type Location uint8
+
+// The kinds of memory.
+const (
+	Host Location = iota
+	Pinned
+	Device
+)
+
+// String names the kind of memory.
+func (l Location) String() string {
+	switch l {
+	case Host:
+		return "host"
+	case Pinned:
+		return "pinned"
+	case Device:
+		return "device"
+	}
+	return "unknown"
+}
+
+// Align is the alignment, in bytes, of what allocators hand out in this kind of memory.
+func (l Location) Align() int {
+	if l == Device {
+		return 256
+	}
+	return 64
+}
+
+// Place is what the blocks of one allocator, or one piece of outside memory, have in common.
+type Place struct {
+	Name  string // for profiles
+	Guard bool   // the allocator is in guard mode
+	// Fill sets every byte of device memory, and returns when they are there. It may be nil.
+	Fill func(r Ref, value byte) error
+	// Evict, if set, is told of host bytes that a transfer has finished reading.
+	Evict func(b []byte)
+	// Home says which driver can reach the memory. That of outside memory is found at its first transfer.
+	Home atomic.Pointer[Home]
+}
+
+// Home is where a driver finds pinned or device memory.
+type Home struct {
+	Driver  interface{ Version() int }
+	Ordinal int     // of the device, for device memory
+	Context uintptr // the handle of the context that made it
+}
+
+// Region is a range of addresses.
+type Region struct {
+	Location Location
+	Pointer  unsafe.Pointer // for host and pinned memory
+	Address  uintptr        // for device memory
+}
+
+// at forms no pointer to an empty range, which could lie one past the end.
+func (g *Region) at(offset, size int) (unsafe.Pointer, uintptr) {
+	switch {
+	case size == 0:
+		return nil, 0
+	case g.Location == Device:
+		return nil, g.Address + uintptr(offset)
+	}
+	return unsafe.Add(g.Pointer, offset), 0
+}
+
+// Start is the region's address as an integer.
+func (g *Region) Start() uintptr { return uintptr(g.Pointer) + g.Address }
+
+// Bytes returns size bytes of a host region, from offset.
+func (g *Region) Bytes(offset, size int) []byte {
+	ptr, _ := g.at(offset, size)
+	return unsafe.Slice((*byte)(ptr), size)
+}
+
+// Unmanaged returns a reference to size bytes that the garbage collector keeps alive.
+func Unmanaged(p unsafe.Pointer, size int) Ref { return Ref{ptr: p, size: size} }
+
+// Size is the number of bytes.
+func (r *Ref) Size() int { return r.size }
+
+// Location is the kind of memory.
+func (r *Ref) Location() Location { return Location(r.flags & locationBits) }
+
+// Pointer is the start of host memory.
+func (r *Ref) Pointer() unsafe.Pointer { return r.ptr }
+
+// Address is the start of any memory, as an integer.
+func (r *Ref) Address() uintptr { return uintptr(r.ptr) + r.addr }
+
+// Region is the addresses that r starts at.
+func (r *Ref) Region() Region { return Region{r.Location(), r.ptr, r.addr} }
+
+// Bytes returns host memory as a slice.
+func (r *Ref) Bytes() []byte { return unsafe.Slice((*byte)(r.ptr), r.size) }
+
+// Block is the allocation's record, or nil for memory that Go manages.
+func (r *Ref) Block() *Block { return r.block }
+
+// IsReadOnly reports whether writes are refused.
+func (r *Ref) IsReadOnly() bool { return r.flags&readOnly != 0 }
+
+// SetReadOnly refuses writes through r.
+func (r *Ref) SetReadOnly() { r.flags |= readOnly }
+
+// IsBorrowed reports whether Free does nothing.
+func (r *Ref) IsBorrowed() bool { return r.block == nil || r.flags&borrowed != 0 }
+
+// Borrow returns size bytes of r, from offset, that Free leaves alone. They must lie within r.
+func (r *Ref) Borrow(offset, size int) Ref {
+	region := r.Region()
+	ptr, addr := region.at(offset, size)
+	return Ref{r.block, r.gen, ptr, addr, size, r.flags | borrowed}
+}
+
+// Resize returns r with another size, for an owner that has grown the allocation in place.
+func (r Ref) Resize(size int) Ref {
+	r.size = size
+	return r
+}
+
+// Advance moves r's start forwards by fewer bytes than it has.
+func (r *Ref) Advance(offset int) {
+	region := r.Region()
+	r.size -= offset
+	r.ptr, r.addr = region.at(offset, r.size)
+}
+
+// From returns the region that starts offset bytes into g, which has bytes there.
+func (g *Region) From(offset int) Region {
+	ptr, addr := g.at(offset, 1)
+	return Region{g.Location, ptr, addr}
+}

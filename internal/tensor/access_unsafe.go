@@ -1,0 +1,198 @@
+package tensor
+
+import (
+	"fmt"
+	"io"
+	"runtime/debug"
+	"unsafe"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/shape"
+)
+
+var errNoFill = fmt.Errorf("the allocator gave device memory with no Fill function, so it cannot be zeroed: %w", ErrLocation)
+
+// trap turns memory faults on this goroutine into panics, for catch.
+func trap() (was bool) { return debug.SetPanicOnFault(true) }
+
+// catch is deferred around an access that takes no hold, where a Close on another goroutine may unmap the memory, or
+// one to a mapped file, which may have shrunk.
+func (t *Value) catch(was bool, err *error) {
+	debug.SetPanicOnFault(was)
+	if cause := recover(); cause != nil {
+		if _, fault := cause.(interface{ Addr() uintptr }); !fault {
+			panic(cause)
+		}
+		if *err = t.ref.Check(); *err == nil {
+			*err = kernel.ErrFault
+		}
+	}
+}
+
+// ready is the checks of any access by the host.
+func (t *Value) ready(mode mem.Mode) error {
+	if err := t.CheckHost(); err != nil {
+		return err
+	}
+	if mode != mem.Read {
+		return t.CheckWritable()
+	}
+	return nil
+}
+
+// element returns the address of an element, or of its byte, once transfers allow the access.
+func (t *Value) element(index []int, mode mem.Mode) (unsafe.Pointer, int, error) {
+	quiet := t.ref.Quiet()
+	if !quiet || t.ref.Pointer() == nil || mode != mem.Read && t.ref.IsReadOnly() {
+		if err := t.ready(mode); err != nil {
+			return nil, 0, err
+		}
+	}
+	at, err := t.layout.Position(index...)
+	if err != nil {
+		return nil, 0, err
+	}
+	offset := at * (t.dtype.Bits() / 4) / 2
+	if !quiet {
+		lo := t.ref.Address() + uintptr(offset)
+		if err := t.await(&mem.Access{Lo: lo, Hi: lo + uintptr(t.bytes(1)), Mode: mode}); err != nil {
+			return nil, 0, err
+		}
+	}
+	return unsafe.Add(t.ref.Pointer(), offset), at, nil // T1
+}
+
+// Load reads an element. T must be of t's dtype.
+func Load[T dtype.Element](t *Value, index []int) (x T, err error) {
+	p, _, err := t.element(index, mem.Read)
+	if err != nil {
+		return x, err
+	}
+	defer t.catch(trap(), &err)
+	if t.dtype == dtype.Bool {
+		truth := *(*uint8)(p) != 0 // Go's bool may be only 0 or 1
+		x = *(*T)(unsafe.Pointer(&truth))
+	} else {
+		x = *(*T)(p)
+	}
+	return x, t.ref.Check() // had it been freed meanwhile, x would be the next owner's
+}
+
+// Store writes an element. T must be of t's dtype.
+func Store[T dtype.Element](t *Value, index []int, x T) (err error) {
+	p, _, err := t.element(index, mem.Write)
+	if err != nil {
+		return err
+	}
+	defer t.catch(trap(), &err)
+	*(*T)(p) = x
+	return nil
+}
+
+// Unpack reads an element of a 4-bit type.
+func (t *Value) Unpack(index []int) (x float32, err error) {
+	p, at, err := t.element(index, mem.Read)
+	if err != nil {
+		return 0, err
+	}
+	defer t.catch(trap(), &err)
+	nibble := *(*uint8)(p) >> (at % 2 * 4)
+	one := plan.Plan{Rank: 1, Axes: [plan.MaxRank]plan.Axis{{Len: 1, Dst: 1, Src: 1}}}
+	err = kernel.Convert(unsafe.Pointer(&x), dtype.F32, unsafe.Pointer(&nibble), t.dtype, &one)
+	return x, err
+}
+
+// Pointer returns the host address of the element whose index is all zeros, or nil if t is empty.
+func (t *Value) Pointer() unsafe.Pointer {
+	if t.layout.Len() == 0 {
+		return nil
+	}
+	return unsafe.Add(t.ref.Pointer(), t.bytes(t.layout.Offset())) // T1
+}
+
+// Bytes returns t's span once transfers allow the access. Unless gaps is set, t must be contiguous.
+func (t *Value) Bytes(mode mem.Mode, gaps bool) ([]byte, error) {
+	if err := t.ready(mode); err != nil {
+		return nil, err
+	}
+	if !gaps && !t.layout.IsContiguous() {
+		return nil, fmt.Errorf("%s is not contiguous: %w", t.layout.String(), shape.ErrNeedsCopy)
+	}
+	if err := t.Await(mode); err != nil {
+		return nil, err
+	}
+	lo, hi := t.layout.Span()
+	if lo == hi {
+		return []byte{}, nil
+	}
+	return t.ref.Bytes()[t.bytes(lo):t.bytes(hi):t.bytes(hi)], nil
+}
+
+// Slice is Bytes as elements. T must be of t's dtype.
+func Slice[T dtype.Element](t *Value, mode mem.Mode, gaps bool) ([]T, error) {
+	raw, err := t.Bytes(mode, gaps)
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) == 0 {
+		return []T{}, nil
+	}
+	var x T
+	p := unsafe.Pointer(unsafe.SliceData(raw))
+	if uintptr(p)%unsafe.Alignof(x) != 0 {
+		return nil, fmt.Errorf("address %#x is no multiple of %d, as a slice of %s must be: %w", uintptr(p), unsafe.Alignof(x), t.dtype, ErrAlignment)
+	}
+	return unsafe.Slice((*T)(p), len(raw)/int(unsafe.Sizeof(x))), nil
+}
+
+// Unmanaged returns a Go slice as a buffer.
+func Unmanaged[T dtype.Element](data []T) mem.Ref {
+	if len(data) == 0 {
+		return mem.Ref{}
+	}
+	return mem.Unmanaged(unsafe.Pointer(&data[0]), len(data)*int(unsafe.Sizeof(data[0])))
+}
+
+// WriteTo writes t's elements to w in row-major order. They pass through a bounded buffer, so that w sees no memory
+// that it could keep past a Free, or fault on.
+func (t *Value) WriteTo(w io.Writer) (written int64, err error) {
+	const limit = 1 << 16
+	if err := t.ready(mem.Read); err != nil || t.layout.Len() == 0 {
+		return 0, err
+	}
+	var whole, piece, in, out plan.Plan
+	dense := shape.Dense(t.layout.Shape())
+	whole.Make(&dense, &t.layout)
+	chunks := whole.Chunks(limit)
+	buffer := make([]byte, t.bytes(chunks.Largest()))
+	for chunks.Next(&piece) {
+		piece.Split(&in, &out)
+		if err := t.gather(buffer, &in); err != nil {
+			return written, err
+		}
+		size := t.bytes(piece.Len())
+		n, err := w.Write(buffer[:size])
+		written += int64(n)
+		if err == nil && n < size {
+			err = io.ErrShortWrite
+		}
+		if err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (t *Value) gather(buffer []byte, p *plan.Plan) error {
+	if err := t.ref.Hold(); err != nil {
+		return err
+	}
+	defer t.ref.Drop()
+	if err := t.Await(mem.Read); err != nil {
+		return err
+	}
+	return Move(unsafe.Pointer(unsafe.SliceData(buffer)), t.dtype, t.ref.Pointer(), t.dtype, p)
+}

@@ -1,0 +1,177 @@
+package tensor
+
+import (
+	"unsafe"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// Copy copies src to dst on the host. It converts if asked, and then also makes every bool 0 or 1.
+func Copy(dst *Value, src *Padded, convert bool) error {
+	from := &src.valid
+	if err := CheckCopy(dst, src, convert); err != nil {
+		return err
+	}
+	if err := dst.CheckHost(); err != nil {
+		return err
+	}
+	if err := from.CheckHost(); err != nil {
+		return err
+	}
+	if err := dst.ref.Hold(); err != nil {
+		return err
+	}
+	defer dst.ref.Drop()
+	if err := from.ref.Hold(); err != nil {
+		return err
+	}
+	defer from.ref.Drop()
+
+	var room Value
+	corner := src.Corner(dst, &room)
+	written := src.Written(dst, corner)
+	if err := from.Await(mem.Read); err != nil {
+		return err
+	}
+	if err := written.Await(mem.Overwrite); err != nil {
+		return err
+	}
+	if convert && from.dtype == dtype.Bool && dst.dtype == dtype.Bool {
+		from.dtype = dtype.U8
+	}
+	if err := from.CheckValues(dst.dtype); err != nil {
+		return err
+	}
+	err := assign(corner, from)
+	if err == nil {
+		err = src.MakeTail(dst)
+	}
+	written.Settle(err)
+	return err
+}
+
+// Settle records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success mends it.
+func (t *Value) Settle(err error) {
+	if err == nil && t.ref.Quiet() {
+		return
+	}
+	if a := t.Access(mem.Overwrite); err == nil {
+		t.ref.Mend(&a)
+	} else {
+		t.ref.Damage(&a, err)
+	}
+}
+
+// CheckValues fails if an element of t, which is on the host and ready to read, has no counterpart in another dtype.
+func (t *Value) CheckValues(to dtype.DType) error {
+	if to == t.dtype || t.layout.Len() == 0 || !kernel.CanFail(to, t.dtype) {
+		return nil
+	}
+	var p plan.Plan
+	dense := shape.Dense(t.layout.Shape())
+	p.Make(&dense, &t.layout)
+	return kernel.Check(to, t.ref.Pointer(), t.dtype, &p)
+}
+
+// Overlap reports whether the spans of two tensors in one kind of memory meet.
+func Overlap(a, b *Value) bool {
+	x, y := a.Access(mem.Read), b.Access(mem.Read)
+	return x.Lo < y.Hi && y.Lo < x.Hi
+}
+
+// assign relies on T1 of both sides, as does every use of their pointers in this file.
+func assign(dst, src *Value) error {
+	if dst.layout.Len() == 0 {
+		return nil
+	}
+	var p plan.Plan
+	p.Make(&dst.layout, &src.layout)
+	if !Overlap(dst, src) {
+		return Move(dst.ref.Pointer(), dst.dtype, src.ref.Pointer(), src.dtype, &p)
+	}
+	if dst.dtype == src.dtype && p.IsRun() {
+		return dst.slide(src, &p)
+	}
+	var in, out plan.Plan
+	p.Split(&in, &out)
+	between := unsafe.Pointer(unsafe.SliceData(make([]byte, dst.Size())))
+	if err := Move(between, dst.dtype, src.ref.Pointer(), src.dtype, &in); err != nil {
+		return err
+	}
+	return Move(dst.ref.Pointer(), dst.dtype, between, dst.dtype, &out)
+}
+
+// slide copies one run onto another that it overlaps.
+func (t *Value) slide(src *Value, p *plan.Plan) (err error) {
+	defer t.catch(trap(), &err)
+	copy(t.ref.Bytes()[t.bytes(p.Dst):][:t.Size()], src.ref.Bytes()[t.bytes(p.Src):])
+	return nil
+}
+
+// Move carries out a normal plan between host buffers that do not overlap, converting if the dtypes differ.
+func Move(dst unsafe.Pointer, to dtype.DType, src unsafe.Pointer, from dtype.DType, p *plan.Plan) error {
+	if to != from {
+		return kernel.Convert(dst, to, src, from, p)
+	}
+	if to.IsPacked() {
+		bytes := *p
+		bytes.Halve()
+		return kernel.Copy(dst, src, &bytes, 1)
+	}
+	return kernel.Copy(dst, src, p, to.Bits()/8)
+}
+
+// zero is an element of any dtype with no bit set.
+var zero [2]uint64
+
+// MakeTail writes p's tail into dst, which is on the host, ready to write, and has its corner.
+func (p *Padded) MakeTail(dst *Value) error {
+	if !p.padded {
+		return nil
+	}
+	var box, edge shape.Layout
+	var runs plan.Plan
+	for axis := dst.layout.Rank() - 1; axis >= 0; axis-- {
+		if !p.TailPart(dst, axis, &box, &edge) {
+			continue
+		}
+		from := dst.ref.Pointer()
+		if p.tail == Zero {
+			from, edge = unsafe.Pointer(&zero), shape.Layout{} // a scalar's strides are all 0
+		}
+		runs.Make(&box, &edge)
+		if err := Move(dst.ref.Pointer(), dst.dtype, from, dst.dtype, &runs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetBytes sets the first size bytes of a fresh buffer, in any location.
+func SetBytes(r *mem.Ref, size int, value byte) error {
+	if err := r.Hold(); err != nil {
+		return err
+	}
+	defer r.Drop()
+	switch {
+	case size == 0:
+	case r.Location() == mem.Device:
+		if fill := r.Block().Place.Fill; fill != nil {
+			return fill(r.Borrow(0, size), value)
+		}
+		return errNoFill
+	case value == 0:
+		clear(r.Bytes()[:size])
+	default:
+		b := r.Bytes()[:size]
+		b[0] = value
+		for set := 1; set < size; {
+			set += copy(b[set:], b[:set])
+		}
+	}
+	return nil
+}

@@ -1,0 +1,33 @@
+package view
+
+import (
+	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/tensor"
+)
+
+// Operand is a [View] or a [Tensor]. Functions take it as a type parameter, so that passing one does not allocate.
+type Operand interface{ Tensor() Tensor }
+
+// Source is what a copy can read: a [View], a [Tensor] or a [Padded].
+type Source interface{ Padded() Padded }
+
+// Copy copies src to dst, which are on the host and have equal shapes and dtypes. Only dst's elements are written, never its
+// gaps. If the two overlap, the result is as if src had been copied elsewhere first.
+func Copy[D Operand, S Source](dst D, src S) error {
+	to, from := dst.Tensor(), src.Padded()
+	return failed("copy", tensor.Copy(to.value(), from.value(), false))
+}
+
+// Convert is [Copy] between any two real dtypes, or two complex ones.
+//
+// It rounds once, to nearest even, also from floats into integers. The 8-bit and 4-bit floats saturate, and wider ones
+// overflow to infinity. Any value but zero is true. NaN, or a value that an integer dtype cannot hold, gives [ErrValue]
+// before anything is written.
+func Convert[D Operand, S Source](dst D, src S) error {
+	to, from := dst.Tensor(), src.Padded()
+	return failed("convert", tensor.Copy(to.value(), from.value(), true))
+}
+
+// SetThreads limits the cores that one large copy, conversion or pinning uses, in the whole process, and returns the previous
+// limit. With 0, the default, the library chooses. GOMAXPROCS is never exceeded.
+func SetThreads(n int) (previous int) { return kernel.SetThreads(n) }

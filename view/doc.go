@@ -1,0 +1,29 @@
+// Package view gives typed, shaped access to memory: a Go slice, an allocator's block, or someone else's pointer.
+//
+// A [Tensor] is a buffer, a layout (offset, shape and strides), a dtype and a location. [View] is the same with its
+// element type known to the compiler. Both are plain values that own nothing: copy them freely, and derive others from
+// them with Slice, Window and the like, which never copy elements and never allocate.
+//
+//	a, _ := arena.New(arena.Options{})
+//	defer a.Close()
+//	buffer, _ := view.New[float32](a, 64, 128) // once, for the largest batch
+//	batch, _ := buffer.Window(0, n, 128)       // for each request
+//	data, _ := batch.Data()
+//
+// # Lifetimes
+//
+// An allocation lives until Free is called on any view of it, its scope is reset, or its allocator is closed. Every view
+// of it is then stale, and each call that would touch the memory fails with [ErrFreed].
+//
+// # Ordering
+//
+// Host access waits for unfinished transfers that conflict with it, so a program behaves as if each transfer had
+// finished at its call. Between goroutines, a view is like a slice: unsynchronised writes are a data race.
+//
+// # Raw access
+//
+// Data, Bytes, Span, Pointer and Address, and their Const forms, are checked when they are called. What they return is
+// not: it must not be used after the memory is freed, or during a later transfer that conflicts with it.
+//
+// Only At, Set and [Must] panic, with the error as the value.
+package view

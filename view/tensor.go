@@ -1,0 +1,160 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"sync"
+	"unsafe"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// Tensor is a view whose dtype is known at run time. It is an immutable value that owns nothing, and goroutines may share
+// it. A tensor in device memory can be asked about and derived from, but host access to it is an error. The zero value
+// has no memory, and fails every use.
+type Tensor tensor.Value
+
+func (t *Tensor) value() *tensor.Value { return (*tensor.Value)(t) }
+
+// Tensor returns t, which makes it an [Operand].
+func (t Tensor) Tensor() Tensor { return t }
+
+// DType is the element type.
+func (t Tensor) DType() dtype.DType { return t.value().DType() }
+
+// Location is the kind of memory.
+func (t Tensor) Location() Location { return Location(t.value().Ref().Location()) }
+
+// Shape is the lengths of the axes.
+func (t Tensor) Shape() shape.Shape { return t.value().Layout().Shape() }
+
+// Strides is the distance between neighbours along each axis, in elements.
+func (t Tensor) Strides() []int { return t.value().Layout().Strides() }
+
+// Offset is the distance of the first element from the buffer's start, in elements.
+func (t Tensor) Offset() int { return t.value().Layout().Offset() }
+
+// Layout is the offset, shape and strides together.
+func (t Tensor) Layout() shape.Layout { return *t.value().Layout() }
+
+// Buffer is the whole allocation. It is read-only if t is.
+func (t Tensor) Buffer() Buffer { return Buffer(*t.value().Ref()) }
+
+// Len is the number of elements.
+func (t Tensor) Len() int { return t.value().Layout().Len() }
+
+// Size is the number of bytes in the elements, which is what a copy moves. Gaps do not count.
+func (t Tensor) Size() int { return t.value().Size() }
+
+// IsContiguous reports whether the elements follow each other in row-major order.
+func (t Tensor) IsContiguous() bool { return t.value().Layout().IsContiguous() }
+
+// IsReadOnly reports whether writes through t are refused.
+func (t Tensor) IsReadOnly() bool { return t.value().Ref().IsReadOnly() }
+
+// Err returns nil while t is live, and an error matching [ErrFreed] once it is stale.
+func (t Tensor) Err() error { return failed("check", t.value().Check()) }
+
+// Free ends the whole allocation, from any view of it, and makes every such view stale. It never waits: memory that
+// transfers still use is reused after they end. It does nothing for a Go slice or a scope's view.
+func (t Tensor) Free() error { return free(t.value().Ref()) }
+
+// Hold keeps the memory from being reused or unmapped until release is called, even if it is freed or its allocator is
+// closed meanwhile. It is for an outside consumer that has been given the address. Views still go stale. Calling
+// release again does nothing.
+func (t Tensor) Hold() (release func(), err error) {
+	r := *t.value().Ref()
+	if err = t.value().Check(); err == nil {
+		err = r.Hold()
+	}
+	if err != nil {
+		return nil, failed("hold", err)
+	}
+	return sync.OnceFunc(r.Drop), nil
+}
+
+// Wait returns when no transfer stands in the way of using t from outside this library: for reading if t is read-only,
+// and otherwise for writing too. It works in any location.
+func (t Tensor) Wait() error {
+	if err := t.value().Check(); err != nil {
+		return failed("wait", err)
+	}
+	if t.IsReadOnly() {
+		return failed("wait", t.value().Await(mem.Read))
+	}
+	return failed("wait", t.value().Await(mem.Write))
+}
+
+// Address returns the address of the element whose index is all zeros, or 0 if t is empty. For device memory it is a
+// CUdeviceptr. It neither waits nor keeps the memory: see [Tensor.Wait] and [Tensor.Hold].
+func (t Tensor) Address() (uintptr, error) {
+	if err := t.value().Check(); err != nil {
+		return 0, failed("address", err)
+	}
+	return t.value().Start(), nil
+}
+
+// Pointer is [Tensor.Address] for host and pinned memory, after a [Tensor.Wait].
+func (t Tensor) Pointer() (unsafe.Pointer, error) {
+	if err := t.value().CheckHost(); err != nil {
+		return nil, failed("pointer", err)
+	}
+	if err := t.Wait(); err != nil {
+		return nil, err
+	}
+	return t.value().Pointer(), nil
+}
+
+// Bytes is [View.Data] as bytes, in the machine's byte order. It needs no alignment.
+func (t Tensor) Bytes() ([]byte, error) {
+	raw, err := t.value().Bytes(mem.Write, false)
+	return raw, failed("bytes", err)
+}
+
+// ConstBytes is [View.ConstData] as bytes.
+func (t Tensor) ConstBytes() ([]byte, error) {
+	raw, err := t.value().Bytes(mem.Read, false)
+	return raw, failed("bytes", err)
+}
+
+// WriteTo writes the elements' bytes to w in row-major order, whatever the layout.
+func (t Tensor) WriteTo(w io.Writer) (int64, error) {
+	n, err := t.value().WriteTo(w)
+	return n, failed("write", err)
+}
+
+// Clone returns a dense, writable copy in host or pinned memory from a.
+func (t Tensor) Clone(a Allocator) (Tensor, error) { return t.Padded().Clone(a) }
+
+// Fill sets every element to x, converted as [Convert] would.
+func (t Tensor) Fill(x float64) error {
+	if t.DType().IsComplex() {
+		return fill(&t, complex(x, 0))
+	}
+	return fill(&t, x)
+}
+
+func fill[T dtype.Element](t *Tensor, x T) error {
+	var src tensor.Padded
+	one := src.Valid()
+	if err := one.Layout().Broadcast(t.Shape().Dims()...); err != nil {
+		return failed("fill", err)
+	}
+	if err := one.Bind(tensor.Unmanaged([]T{x}), dtype.Of[T]()); err != nil {
+		return failed("fill", err)
+	}
+	return failed("fill", tensor.Copy(t.value(), &src, true))
+}
+
+// Reinterpret returns a view of the same bytes as another dtype, converting nothing. If the element size changes, the last
+// axis must be contiguous and changes length, and no length or stride is ever rounded.
+func (t Tensor) Reinterpret(dt dtype.DType) (Tensor, error) {
+	was := t
+	if err := t.value().Reinterpret(dt); err != nil {
+		return Tensor{}, failed(fmt.Sprintf("reinterpret %s as %s", was.value().Describe(), dt), err)
+	}
+	return t, nil
+}

@@ -1,0 +1,175 @@
+package view
+
+import (
+	"io"
+	"iter"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// View is a [Tensor] whose elements are of type T, and follows the same rules. Raw bytes, addresses, holds and
+// reinterpretation are reached through [View.Tensor].
+type View[T dtype.Element] struct {
+	_ [0]*T // so that views of different types do not convert to each other
+	t Tensor
+}
+
+// Tensor returns the same view without its static type.
+func (v View[T]) Tensor() Tensor { return v.t }
+
+// At returns an element, once any transfer that writes it has ended. It panics with an error if the index is out of range,
+// or the view is stale or on a device. A bool is true whenever its byte is not 0.
+func (v View[T]) At(index ...int) T {
+	x, err := tensor.Load[T](v.t.value(), index)
+	if err != nil {
+		panic(failed("at", err))
+	}
+	return x
+}
+
+// Set writes an element, once any transfer that uses it has ended. It panics as [View.At] does, and if the view is read-only.
+func (v View[T]) Set(x T, index ...int) {
+	if err := tensor.Store(v.t.value(), index, x); err != nil {
+		panic(failed("set", err))
+	}
+}
+
+// Data returns the elements of a contiguous, writable host view, once the transfers that use them have ended. The slice's
+// length and capacity are [View.Len]. It is raw memory: see the package comment. Bytes that reached a bool view from
+// elsewhere may be other than 0 and 1, which [Convert] mends.
+func (v View[T]) Data() ([]T, error) {
+	data, err := tensor.Slice[T](v.t.value(), mem.Write, false)
+	return data, failed("data", err)
+}
+
+// ConstData is [View.Data] for reading only. It is allowed on read-only views, and does not wait for transfers that only read.
+func (v View[T]) ConstData() ([]T, error) {
+	data, err := tensor.Slice[T](v.t.value(), mem.Read, false)
+	return data, failed("data", err)
+}
+
+// Span is [View.Data] for any layout: the slice runs from the lowest element to the highest, and includes the gaps, which
+// may belong to other views. It is for libraries that take a slice and a row stride.
+func (v View[T]) Span() ([]T, error) {
+	data, err := tensor.Slice[T](v.t.value(), mem.Write, true)
+	return data, failed("span", err)
+}
+
+// Values yields the elements in row-major order, each read as by [View.At]. Where that would panic, it yields the error
+// and stops. For the indices, range over [shape.Shape.Indices].
+func (v View[T]) Values() iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		var x T
+		err := v.t.value().CheckHost()
+		for index := range v.Shape().Indices() {
+			if x, err = tensor.Load[T](v.t.value(), index); err != nil {
+				break
+			}
+			if !yield(x, nil) {
+				return
+			}
+		}
+		if err != nil {
+			yield(*new(T), failed("values", err))
+		}
+	}
+}
+
+// Fill sets every element to x.
+func (v View[T]) Fill(x T) error { return fill(&v.t, x) }
+
+// Clone is [Tensor.Clone].
+func (v View[T]) Clone(a Allocator) (View[T], error) {
+	t, err := v.t.Clone(a)
+	return View[T]{t: t}, err
+}
+
+// Free is [Tensor.Free].
+func (v View[T]) Free() error { return free(v.t.value().Ref()) }
+
+// ReadOnly is [Tensor.ReadOnly].
+func (v View[T]) ReadOnly() View[T] { return View[T]{t: v.t.ReadOnly()} }
+
+// Slice is [Tensor.Slice].
+func (v View[T]) Slice(axis, lo, hi int) (View[T], error) {
+	err := v.t.slice(axis, lo, hi)
+	return v, err
+}
+
+// Index is [Tensor.Index].
+func (v View[T]) Index(axis, i int) (View[T], error) {
+	err := v.t.index(axis, i)
+	return v, err
+}
+
+// Step is [Tensor.Step].
+func (v View[T]) Step(axis, step int) (View[T], error) {
+	err := v.t.step(axis, step)
+	return v, err
+}
+
+// Permute is [Tensor.Permute].
+func (v View[T]) Permute(axes ...int) (View[T], error) {
+	err := v.t.permute(axes)
+	return v, err
+}
+
+// Broadcast is [Tensor.Broadcast].
+func (v View[T]) Broadcast(dims ...int) (View[T], error) {
+	err := v.t.broadcast(dims)
+	return v, err
+}
+
+// Reshape is [Tensor.Reshape].
+func (v View[T]) Reshape(dims ...int) (View[T], error) {
+	err := v.t.reshape(dims)
+	return v, err
+}
+
+// Window is [Tensor.Window].
+func (v View[T]) Window(offset int, dims ...int) (View[T], error) {
+	err := v.t.window(offset, dims)
+	return v, err
+}
+
+// DType is [Tensor.DType].
+func (v View[T]) DType() dtype.DType { return v.t.DType() }
+
+// Location is [Tensor.Location].
+func (v View[T]) Location() Location { return v.t.Location() }
+
+// Shape is [Tensor.Shape].
+func (v View[T]) Shape() shape.Shape { return v.t.Shape() }
+
+// Strides is [Tensor.Strides].
+func (v View[T]) Strides() []int { return v.t.Strides() }
+
+// Offset is [Tensor.Offset].
+func (v View[T]) Offset() int { return v.t.Offset() }
+
+// Len is [Tensor.Len].
+func (v View[T]) Len() int { return v.t.Len() }
+
+// Size is [Tensor.Size].
+func (v View[T]) Size() int { return v.t.Size() }
+
+// IsContiguous is [Tensor.IsContiguous].
+func (v View[T]) IsContiguous() bool { return v.t.IsContiguous() }
+
+// IsReadOnly is [Tensor.IsReadOnly].
+func (v View[T]) IsReadOnly() bool { return v.t.IsReadOnly() }
+
+// Err is [Tensor.Err].
+func (v View[T]) Err() error { return v.t.Err() }
+
+// Padded is [Tensor.Padded].
+func (v View[T]) Padded() Padded { return v.t.Padded() }
+
+// String is [Tensor.String].
+func (v View[T]) String() string { return v.t.String() }
+
+// WriteTo is [Tensor.WriteTo].
+func (v View[T]) WriteTo(w io.Writer) (int64, error) { return v.t.WriteTo(w) }
