@@ -35,7 +35,8 @@ func runChild(t *testing.T) (output string, err error) {
 	t.Helper()
 	skipUnderEmulation(t)
 	cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), childVariable+"=1", "GORACE=atexit_sleep_ms=0")
+	// With one processor and one malloc arena, the child's address space stays still.
+	cmd.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=1", "MALLOC_ARENA_MAX=1", "GORACE=atexit_sleep_ms=0")
 	out, err := cmd.CombinedOutput()
 	return string(out), err
 }
@@ -89,11 +90,13 @@ func setSoftLimit(t *testing.T, resource, size int) {
 }
 
 // limitAddresses does what `ulimit -v` does, leaving room bytes. It first
-// starts spare threads, as the runtime dies if it cannot map a stack for one.
+// gives the runtime spare heap and threads, as it dies if it cannot map them.
 func limitAddresses(t *testing.T, room int) {
 	t.Helper()
+	const threads = 4
+	runtime.KeepAlive(make([]byte, 16<<20))
+	runtime.GC()
 	var started, done sync.WaitGroup
-	threads := runtime.GOMAXPROCS(0) + 4
 	started.Add(threads)
 	for range threads {
 		done.Go(func() {
