@@ -19,6 +19,9 @@ type level struct {
 	transpose  [4]planar // by the logarithm of the element's size; the sides are at least a lane and a vector long
 	rows       planar    // copies rows of 2 bytes or more
 	streamRows planar    // copies whole lines, starting each row at the destination's next line
+	// packRows streams rows of a line or more that adjoin in the destination and ascend in the source. It starts at the
+	// destination's next line, and completes its last line from one more row.
+	packRows planar
 
 	conversions [types][types]linear // to, from
 

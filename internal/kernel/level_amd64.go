@@ -37,6 +37,7 @@ func vectorLevels() []*level {
 		transpose:  [...]planar{transpose1AVX2, transpose2AVX2, transpose4AVX2, transpose8AVX2},
 		rows:       rowsAVX2,
 		streamRows: streamRowsAVX2,
+		packRows:   packRowsAVX2,
 		spread:     spreadAVX2,
 	}
 	avx2.conversions[dtype.F16][dtype.F32] = linear{f32ToF16AVX2, f32ToF16StreamedAVX2, 2 * line}

@@ -17,31 +17,18 @@ func (pl *plane) copyRows(dst, src *byte) {
 		}
 		return
 	}
-	kernel := pl.rows
-	if pl.stream && pl.wholeLines(dst, row.Dst) {
+	kernel, n := pl.rows, row.Len
+	switch {
+	case !pl.stream:
+	case pl.wholeLines(dst, row.Dst):
 		kernel = pl.streamRows
-	} else if pl.stream && row.Dst == width && row.Len*width >= scratchSize {
-		pl.streamPacked(dst, src, pl.rows, scratchSize/4/width)
-		return
+	case row.Dst == width && line <= width && width <= row.Src && n*width >= 2*longRow:
+		kernel, n = pl.packRows, n-1
+		move(dst, src, gap(dst, line))
+		move(at(dst, n*width), at(src, n*row.Src), width)
 	}
-	for i, step := 0, pieceSize/width; i < row.Len; i += step {
-		kernel(at(dst, i*row.Dst), at(src, i*row.Src), row.Dst, row.Src, min(step, row.Len-i), width)
-	}
-}
-
-// streamPacked copies a plane whose rows adjoin in the destination but are too short to stream one by one. It has
-// kernel collect them in a tile, step at a time. The plane has at least that many.
-func (pl *plane) streamPacked(dst, src *byte, kernel planar, step int) {
-	var s scratch
-	tile, row := s.start(), pl.row
-	stride := pl.col.Src
-	if stride == pl.size {
-		stride = row.Src
-	}
-	for i := 0; i < row.Len; i += step {
-		i = min(i, row.Len-step)
-		kernel(tile, at(src, i*row.Src), row.Dst, stride, step, row.Dst)
-		pl.moveDense(at(dst, i*row.Dst), tile, step*row.Dst)
+	for i, step := 0, pieceSize/width; i < n; i += step {
+		kernel(at(dst, i*row.Dst), at(src, i*row.Src), row.Dst, row.Src, min(step, n-i), width)
 	}
 }
 

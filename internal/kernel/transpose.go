@@ -15,7 +15,7 @@ func (pl *plane) transposePlane(dst, src *byte) {
 	case !pl.stream || pl.row.Len*width < 2*scratchSize:
 		pl.transposeCached(kernel, dst, src, 0, pl.col.Len)
 	case pl.row.Dst == width && width <= shortRow:
-		pl.streamPacked(dst, src, kernel, scratchSize/width&^(lane-1))
+		pl.transposeShort(kernel, dst, src)
 	default:
 		pl.transposeStreamed(kernel, dst, src)
 	}
@@ -40,6 +40,18 @@ func (pl *plane) transposeCached(kernel planar, dst, src *byte, lo, hi int) {
 			kernel(at(dst, r*row.Dst+c*size), at(src, r*size+c*col.Src), row.Dst, col.Src,
 				min(rows, row.Len-r), min(cols, hi-c)*size)
 		}
+	}
+}
+
+// transposeShort streams rows that adjoin in the destination but are too short for bands. A tile holds whole rows.
+func (pl *plane) transposeShort(kernel planar, dst, src *byte) {
+	var s scratch
+	tile, row := s.start(), pl.row
+	rows := scratchSize / row.Dst &^ (lane - 1)
+	for r := 0; r < row.Len; r += rows {
+		r = min(r, row.Len-rows)
+		kernel(tile, at(src, r*pl.size), row.Dst, pl.col.Src, rows, row.Dst)
+		pl.moveDense(at(dst, r*row.Dst), tile, rows*row.Dst)
 	}
 }
 

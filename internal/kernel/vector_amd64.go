@@ -95,6 +95,9 @@ func rowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, widt
 func streamRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int)
 
 //go:noescape
+func packRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int)
+
+//go:noescape
 func prefetchRows(src *byte, offset int, stride int, rows int)
 
 func fence()

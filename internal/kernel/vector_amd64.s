@@ -1803,7 +1803,8 @@ row:
 	MOVQ CX, R9
 	NEGQ R9
 	ANDQ $0x3f, R9
-	LEAQ (R9)(AX*1), R10
+	LEAQ -64(R9)(AX*1), R10
+	JMP  more
 
 line:
 	PREFETCHT0 (R8)(R9*1)
@@ -1812,14 +1813,104 @@ line:
 	VMOVDQU    32(DX)(R9*1), Y0
 	VMOVNTDQ   Y0, 32(CX)(R9*1)
 	ADDQ       $0x40, R9
-	CMPQ       R9, R10
-	JLT        line
-	ADDQ       BX, CX
-	ADDQ       SI, DX
-	DECQ       DI
-	JNZ        row
+
+more:
+	CMPQ R9, R10
+	JLE  line
+	ADDQ BX, CX
+	ADDQ SI, DX
+	DECQ DI
+	JNZ  row
 	VZEROUPPER
 	RET
+
+// func packRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·packRowsAVX2(SB), NOSPLIT, $0-48
+	MOVQ width+40(FP), AX
+	MOVQ srcStride+24(FP), CX
+	LEAQ -64(AX), DX
+	LEAQ constant0<>+0(SB), BX
+	MOVQ dst+0(FP), SI
+	MOVQ src+8(FP), DI
+	MOVQ dstStride+16(FP), R8
+	MOVQ srcStride+24(FP), R9
+	MOVQ rows+32(FP), R10
+
+row:
+	LEAQ       (DI)(R9*4), R11
+	MOVQ       SI, R12
+	NEGQ       R12
+	ANDQ       $0x3f, R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 -1(R11)(AX*1)
+	JMP        more
+
+line:
+	PREFETCHT0 (R11)(R12*1)
+	VMOVDQU    (DI)(R12*1), Y0
+	VMOVNTDQ   Y0, (SI)(R12*1)
+	VMOVDQU    32(DI)(R12*1), Y0
+	VMOVNTDQ   Y0, 32(SI)(R12*1)
+	ADDQ       $0x40, R12
+
+more:
+	CMPQ      R12, DX
+	JLE       line
+	MOVQ      R12, R11
+	SUBQ      AX, R11
+	JZ        flush
+	LEAQ      (DI)(CX*1), R13
+	VMOVDQU   64(BX)(R11*1), Y0
+	VMOVDQU   (DI)(R12*1), Y1
+	VPBLENDVB Y0, (R13)(R11*1), Y1, Y0
+	VMOVNTDQ  Y0, (SI)(R12*1)
+	VMOVDQU   96(BX)(R11*1), Y0
+	VMOVDQU   32(DI)(R12*1), Y1
+	VPBLENDVB Y0, 32(R13)(R11*1), Y1, Y0
+	VMOVNTDQ  Y0, 32(SI)(R12*1)
+
+flush:
+	ADDQ R8, SI
+	ADDQ R9, DI
+	DECQ R10
+	JNZ  row
+	VZEROUPPER
+	RET
+
+DATA constant0<>+0(SB)/4, $0x00000000
+DATA constant0<>+4(SB)/4, $0x00000000
+DATA constant0<>+8(SB)/4, $0x00000000
+DATA constant0<>+12(SB)/4, $0x00000000
+DATA constant0<>+16(SB)/4, $0x00000000
+DATA constant0<>+20(SB)/4, $0x00000000
+DATA constant0<>+24(SB)/4, $0x00000000
+DATA constant0<>+28(SB)/4, $0x00000000
+DATA constant0<>+32(SB)/4, $0x00000000
+DATA constant0<>+36(SB)/4, $0x00000000
+DATA constant0<>+40(SB)/4, $0x00000000
+DATA constant0<>+44(SB)/4, $0x00000000
+DATA constant0<>+48(SB)/4, $0x00000000
+DATA constant0<>+52(SB)/4, $0x00000000
+DATA constant0<>+56(SB)/4, $0x00000000
+DATA constant0<>+60(SB)/4, $0x00000000
+DATA constant0<>+64(SB)/4, $0xffffffff
+DATA constant0<>+68(SB)/4, $0xffffffff
+DATA constant0<>+72(SB)/4, $0xffffffff
+DATA constant0<>+76(SB)/4, $0xffffffff
+DATA constant0<>+80(SB)/4, $0xffffffff
+DATA constant0<>+84(SB)/4, $0xffffffff
+DATA constant0<>+88(SB)/4, $0xffffffff
+DATA constant0<>+92(SB)/4, $0xffffffff
+DATA constant0<>+96(SB)/4, $0xffffffff
+DATA constant0<>+100(SB)/4, $0xffffffff
+DATA constant0<>+104(SB)/4, $0xffffffff
+DATA constant0<>+108(SB)/4, $0xffffffff
+DATA constant0<>+112(SB)/4, $0xffffffff
+DATA constant0<>+116(SB)/4, $0xffffffff
+DATA constant0<>+120(SB)/4, $0xffffffff
+DATA constant0<>+124(SB)/4, $0xffffffff
+GLOBL constant0<>(SB), RODATA|NOPTR, $128
 
 // func prefetchRows(src *byte, offset int, stride int, rows int)
 // Requires: MMX+
@@ -1930,10 +2021,10 @@ block:
 TEXT ·f32ToBF16AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant0<>+0(SB), Y0
-	VPBROADCASTD constant1<>+0(SB), Y1
-	VPBROADCASTD constant2<>+0(SB), Y2
-	VMOVDQU      constant3<>+0(SB), Y3
+	VPBROADCASTD constant1<>+0(SB), Y0
+	VPBROADCASTD constant2<>+0(SB), Y1
+	VPBROADCASTD constant3<>+0(SB), Y2
+	VMOVDQU      constant4<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -2028,34 +2119,34 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant0<>+0(SB)/4, $0x00007fff
-GLOBL constant0<>(SB), RODATA|NOPTR, $4
-
-DATA constant1<>+0(SB)/4, $0x00400000
+DATA constant1<>+0(SB)/4, $0x00007fff
 GLOBL constant1<>(SB), RODATA|NOPTR, $4
 
-DATA constant2<>+0(SB)/4, $0x00000001
+DATA constant2<>+0(SB)/4, $0x00400000
 GLOBL constant2<>(SB), RODATA|NOPTR, $4
 
-DATA constant3<>+0(SB)/4, $0x00000000
-DATA constant3<>+4(SB)/4, $0x00000001
-DATA constant3<>+8(SB)/4, $0x00000004
-DATA constant3<>+12(SB)/4, $0x00000005
-DATA constant3<>+16(SB)/4, $0x00000002
-DATA constant3<>+20(SB)/4, $0x00000003
-DATA constant3<>+24(SB)/4, $0x00000006
-DATA constant3<>+28(SB)/4, $0x00000007
-GLOBL constant3<>(SB), RODATA|NOPTR, $32
+DATA constant3<>+0(SB)/4, $0x00000001
+GLOBL constant3<>(SB), RODATA|NOPTR, $4
+
+DATA constant4<>+0(SB)/4, $0x00000000
+DATA constant4<>+4(SB)/4, $0x00000001
+DATA constant4<>+8(SB)/4, $0x00000004
+DATA constant4<>+12(SB)/4, $0x00000005
+DATA constant4<>+16(SB)/4, $0x00000002
+DATA constant4<>+20(SB)/4, $0x00000003
+DATA constant4<>+24(SB)/4, $0x00000006
+DATA constant4<>+28(SB)/4, $0x00000007
+GLOBL constant4<>(SB), RODATA|NOPTR, $32
 
 // func f32ToBF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToBF16StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant0<>+0(SB), Y0
-	VPBROADCASTD constant1<>+0(SB), Y1
-	VPBROADCASTD constant2<>+0(SB), Y2
-	VMOVDQU      constant3<>+0(SB), Y3
+	VPBROADCASTD constant1<>+0(SB), Y0
+	VPBROADCASTD constant2<>+0(SB), Y1
+	VPBROADCASTD constant3<>+0(SB), Y2
+	VMOVDQU      constant4<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -2159,15 +2250,15 @@ block:
 TEXT ·f32ToE4M3AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Y0
-	VPBROADCASTD constant5<>+0(SB), Y1
-	VPBROADCASTD constant6<>+0(SB), Y2
-	VPBROADCASTD constant7<>+0(SB), Y3
-	VPBROADCASTD constant8<>+0(SB), Y4
-	VPBROADCASTD constant9<>+0(SB), Y5
-	VPBROADCASTD constant10<>+0(SB), Y6
-	VPBROADCASTD constant11<>+0(SB), Y7
-	VMOVDQU      constant12<>+0(SB), Y8
+	VPBROADCASTD constant5<>+0(SB), Y0
+	VPBROADCASTD constant6<>+0(SB), Y1
+	VPBROADCASTD constant7<>+0(SB), Y2
+	VPBROADCASTD constant8<>+0(SB), Y3
+	VPBROADCASTD constant9<>+0(SB), Y4
+	VPBROADCASTD constant10<>+0(SB), Y5
+	VPBROADCASTD constant11<>+0(SB), Y6
+	VPBROADCASTD constant12<>+0(SB), Y7
+	VMOVDQU      constant13<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -2402,54 +2493,54 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant4<>+0(SB)/4, $0x7fffffff
-GLOBL constant4<>(SB), RODATA|NOPTR, $4
-
-DATA constant5<>+0(SB)/4, $0x7f800000
+DATA constant5<>+0(SB)/4, $0x7fffffff
 GLOBL constant5<>(SB), RODATA|NOPTR, $4
 
-DATA constant6<>+0(SB)/4, $0x43e00000
+DATA constant6<>+0(SB)/4, $0x7f800000
 GLOBL constant6<>(SB), RODATA|NOPTR, $4
 
-DATA constant7<>+0(SB)/4, $0x43f00000
+DATA constant7<>+0(SB)/4, $0x43e00000
 GLOBL constant7<>(SB), RODATA|NOPTR, $4
 
-DATA constant8<>+0(SB)/4, $0x3c800000
+DATA constant8<>+0(SB)/4, $0x43f00000
 GLOBL constant8<>(SB), RODATA|NOPTR, $4
 
-DATA constant9<>+0(SB)/4, $0x0a000038
+DATA constant9<>+0(SB)/4, $0x3c800000
 GLOBL constant9<>(SB), RODATA|NOPTR, $4
 
-DATA constant10<>+0(SB)/4, $0x000000ff
+DATA constant10<>+0(SB)/4, $0x0a000038
 GLOBL constant10<>(SB), RODATA|NOPTR, $4
 
-DATA constant11<>+0(SB)/4, $0x80808080
+DATA constant11<>+0(SB)/4, $0x000000ff
 GLOBL constant11<>(SB), RODATA|NOPTR, $4
 
-DATA constant12<>+0(SB)/4, $0x00000000
-DATA constant12<>+4(SB)/4, $0x00000004
-DATA constant12<>+8(SB)/4, $0x00000001
-DATA constant12<>+12(SB)/4, $0x00000005
-DATA constant12<>+16(SB)/4, $0x00000002
-DATA constant12<>+20(SB)/4, $0x00000006
-DATA constant12<>+24(SB)/4, $0x00000003
-DATA constant12<>+28(SB)/4, $0x00000007
-GLOBL constant12<>(SB), RODATA|NOPTR, $32
+DATA constant12<>+0(SB)/4, $0x80808080
+GLOBL constant12<>(SB), RODATA|NOPTR, $4
+
+DATA constant13<>+0(SB)/4, $0x00000000
+DATA constant13<>+4(SB)/4, $0x00000004
+DATA constant13<>+8(SB)/4, $0x00000001
+DATA constant13<>+12(SB)/4, $0x00000005
+DATA constant13<>+16(SB)/4, $0x00000002
+DATA constant13<>+20(SB)/4, $0x00000006
+DATA constant13<>+24(SB)/4, $0x00000003
+DATA constant13<>+28(SB)/4, $0x00000007
+GLOBL constant13<>(SB), RODATA|NOPTR, $32
 
 // func f32ToE4M3StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToE4M3StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Y0
-	VPBROADCASTD constant5<>+0(SB), Y1
-	VPBROADCASTD constant6<>+0(SB), Y2
-	VPBROADCASTD constant7<>+0(SB), Y3
-	VPBROADCASTD constant8<>+0(SB), Y4
-	VPBROADCASTD constant9<>+0(SB), Y5
-	VPBROADCASTD constant10<>+0(SB), Y6
-	VPBROADCASTD constant11<>+0(SB), Y7
-	VMOVDQU      constant12<>+0(SB), Y8
+	VPBROADCASTD constant5<>+0(SB), Y0
+	VPBROADCASTD constant6<>+0(SB), Y1
+	VPBROADCASTD constant7<>+0(SB), Y2
+	VPBROADCASTD constant8<>+0(SB), Y3
+	VPBROADCASTD constant9<>+0(SB), Y4
+	VPBROADCASTD constant10<>+0(SB), Y5
+	VPBROADCASTD constant11<>+0(SB), Y6
+	VPBROADCASTD constant12<>+0(SB), Y7
+	VMOVDQU      constant13<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -2697,15 +2788,15 @@ block:
 TEXT ·f32ToE5M2AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Y0
-	VPBROADCASTD constant5<>+0(SB), Y1
-	VPBROADCASTD constant13<>+0(SB), Y2
-	VPBROADCASTD constant14<>+0(SB), Y3
-	VPBROADCASTD constant15<>+0(SB), Y4
-	VPBROADCASTD constant16<>+0(SB), Y5
-	VPBROADCASTD constant10<>+0(SB), Y6
-	VPBROADCASTD constant11<>+0(SB), Y7
-	VMOVDQU      constant12<>+0(SB), Y8
+	VPBROADCASTD constant5<>+0(SB), Y0
+	VPBROADCASTD constant6<>+0(SB), Y1
+	VPBROADCASTD constant14<>+0(SB), Y2
+	VPBROADCASTD constant15<>+0(SB), Y3
+	VPBROADCASTD constant16<>+0(SB), Y4
+	VPBROADCASTD constant17<>+0(SB), Y5
+	VPBROADCASTD constant11<>+0(SB), Y6
+	VPBROADCASTD constant12<>+0(SB), Y7
+	VMOVDQU      constant13<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -2940,32 +3031,32 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant13<>+0(SB)/4, $0x47600000
-GLOBL constant13<>(SB), RODATA|NOPTR, $4
-
-DATA constant14<>+0(SB)/4, $0x47c00000
+DATA constant14<>+0(SB)/4, $0x47600000
 GLOBL constant14<>(SB), RODATA|NOPTR, $4
 
-DATA constant15<>+0(SB)/4, $0x38800000
+DATA constant15<>+0(SB)/4, $0x47c00000
 GLOBL constant15<>(SB), RODATA|NOPTR, $4
 
-DATA constant16<>+0(SB)/4, $0x0a80003c
+DATA constant16<>+0(SB)/4, $0x38800000
 GLOBL constant16<>(SB), RODATA|NOPTR, $4
+
+DATA constant17<>+0(SB)/4, $0x0a80003c
+GLOBL constant17<>(SB), RODATA|NOPTR, $4
 
 // func f32ToE5M2StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToE5M2StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Y0
-	VPBROADCASTD constant5<>+0(SB), Y1
-	VPBROADCASTD constant13<>+0(SB), Y2
-	VPBROADCASTD constant14<>+0(SB), Y3
-	VPBROADCASTD constant15<>+0(SB), Y4
-	VPBROADCASTD constant16<>+0(SB), Y5
-	VPBROADCASTD constant10<>+0(SB), Y6
-	VPBROADCASTD constant11<>+0(SB), Y7
-	VMOVDQU      constant12<>+0(SB), Y8
+	VPBROADCASTD constant5<>+0(SB), Y0
+	VPBROADCASTD constant6<>+0(SB), Y1
+	VPBROADCASTD constant14<>+0(SB), Y2
+	VPBROADCASTD constant15<>+0(SB), Y3
+	VPBROADCASTD constant16<>+0(SB), Y4
+	VPBROADCASTD constant17<>+0(SB), Y5
+	VPBROADCASTD constant11<>+0(SB), Y6
+	VPBROADCASTD constant12<>+0(SB), Y7
+	VMOVDQU      constant13<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3315,10 +3406,10 @@ block:
 TEXT ·e4m3ToF32AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), X0
-	VPBROADCASTD constant18<>+0(SB), X1
-	VPBROADCASTD constant19<>+0(SB), X2
-	VPBROADCASTD constant20<>+0(SB), Y3
+	VPBROADCASTD constant18<>+0(SB), X0
+	VPBROADCASTD constant19<>+0(SB), X1
+	VPBROADCASTD constant20<>+0(SB), X2
+	VPBROADCASTD constant21<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3373,27 +3464,27 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant17<>+0(SB)/4, $0x007f007f
-GLOBL constant17<>(SB), RODATA|NOPTR, $4
-
-DATA constant18<>+0(SB)/4, $0x007e007e
+DATA constant18<>+0(SB)/4, $0x007f007f
 GLOBL constant18<>(SB), RODATA|NOPTR, $4
 
-DATA constant19<>+0(SB)/4, $0x7e007e00
+DATA constant19<>+0(SB)/4, $0x007e007e
 GLOBL constant19<>(SB), RODATA|NOPTR, $4
 
-DATA constant20<>+0(SB)/4, $0x43800000
+DATA constant20<>+0(SB)/4, $0x7e007e00
 GLOBL constant20<>(SB), RODATA|NOPTR, $4
+
+DATA constant21<>+0(SB)/4, $0x43800000
+GLOBL constant21<>(SB), RODATA|NOPTR, $4
 
 // func e4m3ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·e4m3ToF32StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), X0
-	VPBROADCASTD constant18<>+0(SB), X1
-	VPBROADCASTD constant19<>+0(SB), X2
-	VPBROADCASTD constant20<>+0(SB), Y3
+	VPBROADCASTD constant18<>+0(SB), X0
+	VPBROADCASTD constant19<>+0(SB), X1
+	VPBROADCASTD constant20<>+0(SB), X2
+	VPBROADCASTD constant21<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3454,9 +3545,9 @@ block:
 TEXT ·e5m2ToF32AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), X0
-	VPBROADCASTD constant21<>+0(SB), X1
-	VPBROADCASTD constant19<>+0(SB), X2
+	VPBROADCASTD constant18<>+0(SB), X0
+	VPBROADCASTD constant22<>+0(SB), X1
+	VPBROADCASTD constant20<>+0(SB), X2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3507,17 +3598,17 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant21<>+0(SB)/4, $0x007c007c
-GLOBL constant21<>(SB), RODATA|NOPTR, $4
+DATA constant22<>+0(SB)/4, $0x007c007c
+GLOBL constant22<>(SB), RODATA|NOPTR, $4
 
 // func e5m2ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·e5m2ToF32StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), X0
-	VPBROADCASTD constant21<>+0(SB), X1
-	VPBROADCASTD constant19<>+0(SB), X2
+	VPBROADCASTD constant18<>+0(SB), X0
+	VPBROADCASTD constant22<>+0(SB), X1
+	VPBROADCASTD constant20<>+0(SB), X2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3629,7 +3720,7 @@ block:
 TEXT ·i64ToI32AVX2(SB), NOSPLIT, $0-40
 	MOVQ    dst+0(FP), AX
 	MOVQ    src+8(FP), CX
-	VMOVDQU constant3<>+0(SB), Y0
+	VMOVDQU constant4<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
 block:
@@ -3661,7 +3752,7 @@ block:
 TEXT ·i64ToI32StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ    dst+0(FP), AX
 	MOVQ    src+8(FP), CX
-	VMOVDQU constant3<>+0(SB), Y0
+	VMOVDQU constant4<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
 block:
@@ -3821,11 +3912,11 @@ block:
 TEXT ·f32ToBF16AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant0<>+0(SB), Z0
-	VPBROADCASTD constant1<>+0(SB), Z1
-	VPBROADCASTD constant22<>+0(SB), Z2
-	VPBROADCASTD constant23<>+0(SB), Z3
-	VMOVDQU64    constant24<>+0(SB), Z4
+	VPBROADCASTD constant1<>+0(SB), Z0
+	VPBROADCASTD constant2<>+0(SB), Z1
+	VPBROADCASTD constant23<>+0(SB), Z2
+	VPBROADCASTD constant24<>+0(SB), Z3
+	VMOVDQU64    constant25<>+0(SB), Z4
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3864,40 +3955,40 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant22<>+0(SB)/4, $0x00008000
-GLOBL constant22<>(SB), RODATA|NOPTR, $4
-
-DATA constant23<>+0(SB)/4, $0x00010000
+DATA constant23<>+0(SB)/4, $0x00008000
 GLOBL constant23<>(SB), RODATA|NOPTR, $4
 
-DATA constant24<>+0(SB)/4, $0x00030001
-DATA constant24<>+4(SB)/4, $0x00070005
-DATA constant24<>+8(SB)/4, $0x000b0009
-DATA constant24<>+12(SB)/4, $0x000f000d
-DATA constant24<>+16(SB)/4, $0x00130011
-DATA constant24<>+20(SB)/4, $0x00170015
-DATA constant24<>+24(SB)/4, $0x001b0019
-DATA constant24<>+28(SB)/4, $0x001f001d
-DATA constant24<>+32(SB)/4, $0x00230021
-DATA constant24<>+36(SB)/4, $0x00270025
-DATA constant24<>+40(SB)/4, $0x002b0029
-DATA constant24<>+44(SB)/4, $0x002f002d
-DATA constant24<>+48(SB)/4, $0x00330031
-DATA constant24<>+52(SB)/4, $0x00370035
-DATA constant24<>+56(SB)/4, $0x003b0039
-DATA constant24<>+60(SB)/4, $0x003f003d
-GLOBL constant24<>(SB), RODATA|NOPTR, $64
+DATA constant24<>+0(SB)/4, $0x00010000
+GLOBL constant24<>(SB), RODATA|NOPTR, $4
+
+DATA constant25<>+0(SB)/4, $0x00030001
+DATA constant25<>+4(SB)/4, $0x00070005
+DATA constant25<>+8(SB)/4, $0x000b0009
+DATA constant25<>+12(SB)/4, $0x000f000d
+DATA constant25<>+16(SB)/4, $0x00130011
+DATA constant25<>+20(SB)/4, $0x00170015
+DATA constant25<>+24(SB)/4, $0x001b0019
+DATA constant25<>+28(SB)/4, $0x001f001d
+DATA constant25<>+32(SB)/4, $0x00230021
+DATA constant25<>+36(SB)/4, $0x00270025
+DATA constant25<>+40(SB)/4, $0x002b0029
+DATA constant25<>+44(SB)/4, $0x002f002d
+DATA constant25<>+48(SB)/4, $0x00330031
+DATA constant25<>+52(SB)/4, $0x00370035
+DATA constant25<>+56(SB)/4, $0x003b0039
+DATA constant25<>+60(SB)/4, $0x003f003d
+GLOBL constant25<>(SB), RODATA|NOPTR, $64
 
 // func f32ToBF16StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·f32ToBF16StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant0<>+0(SB), Z0
-	VPBROADCASTD constant1<>+0(SB), Z1
-	VPBROADCASTD constant22<>+0(SB), Z2
-	VPBROADCASTD constant23<>+0(SB), Z3
-	VMOVDQU64    constant24<>+0(SB), Z4
+	VPBROADCASTD constant1<>+0(SB), Z0
+	VPBROADCASTD constant2<>+0(SB), Z1
+	VPBROADCASTD constant23<>+0(SB), Z2
+	VPBROADCASTD constant24<>+0(SB), Z3
+	VMOVDQU64    constant25<>+0(SB), Z4
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3945,15 +4036,15 @@ block:
 TEXT ·f32ToE4M3AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Z0
-	VPBROADCASTD constant5<>+0(SB), Z1
-	VPBROADCASTD constant6<>+0(SB), Z2
-	VPBROADCASTD constant7<>+0(SB), Z3
-	VPBROADCASTD constant8<>+0(SB), Z4
-	VPBROADCASTD constant9<>+0(SB), Z5
-	VPBROADCASTD constant10<>+0(SB), Z6
-	VPBROADCASTD constant11<>+0(SB), Z7
-	VMOVDQU64    constant25<>+0(SB), Z8
+	VPBROADCASTD constant5<>+0(SB), Z0
+	VPBROADCASTD constant6<>+0(SB), Z1
+	VPBROADCASTD constant7<>+0(SB), Z2
+	VPBROADCASTD constant8<>+0(SB), Z3
+	VPBROADCASTD constant9<>+0(SB), Z4
+	VPBROADCASTD constant10<>+0(SB), Z5
+	VPBROADCASTD constant11<>+0(SB), Z6
+	VPBROADCASTD constant12<>+0(SB), Z7
+	VMOVDQU64    constant26<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4076,38 +4167,38 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant25<>+0(SB)/4, $0x00000000
-DATA constant25<>+4(SB)/4, $0x00000004
-DATA constant25<>+8(SB)/4, $0x00000008
-DATA constant25<>+12(SB)/4, $0x0000000c
-DATA constant25<>+16(SB)/4, $0x00000001
-DATA constant25<>+20(SB)/4, $0x00000005
-DATA constant25<>+24(SB)/4, $0x00000009
-DATA constant25<>+28(SB)/4, $0x0000000d
-DATA constant25<>+32(SB)/4, $0x00000002
-DATA constant25<>+36(SB)/4, $0x00000006
-DATA constant25<>+40(SB)/4, $0x0000000a
-DATA constant25<>+44(SB)/4, $0x0000000e
-DATA constant25<>+48(SB)/4, $0x00000003
-DATA constant25<>+52(SB)/4, $0x00000007
-DATA constant25<>+56(SB)/4, $0x0000000b
-DATA constant25<>+60(SB)/4, $0x0000000f
-GLOBL constant25<>(SB), RODATA|NOPTR, $64
+DATA constant26<>+0(SB)/4, $0x00000000
+DATA constant26<>+4(SB)/4, $0x00000004
+DATA constant26<>+8(SB)/4, $0x00000008
+DATA constant26<>+12(SB)/4, $0x0000000c
+DATA constant26<>+16(SB)/4, $0x00000001
+DATA constant26<>+20(SB)/4, $0x00000005
+DATA constant26<>+24(SB)/4, $0x00000009
+DATA constant26<>+28(SB)/4, $0x0000000d
+DATA constant26<>+32(SB)/4, $0x00000002
+DATA constant26<>+36(SB)/4, $0x00000006
+DATA constant26<>+40(SB)/4, $0x0000000a
+DATA constant26<>+44(SB)/4, $0x0000000e
+DATA constant26<>+48(SB)/4, $0x00000003
+DATA constant26<>+52(SB)/4, $0x00000007
+DATA constant26<>+56(SB)/4, $0x0000000b
+DATA constant26<>+60(SB)/4, $0x0000000f
+GLOBL constant26<>(SB), RODATA|NOPTR, $64
 
 // func f32ToE4M3StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·f32ToE4M3StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Z0
-	VPBROADCASTD constant5<>+0(SB), Z1
-	VPBROADCASTD constant6<>+0(SB), Z2
-	VPBROADCASTD constant7<>+0(SB), Z3
-	VPBROADCASTD constant8<>+0(SB), Z4
-	VPBROADCASTD constant9<>+0(SB), Z5
-	VPBROADCASTD constant10<>+0(SB), Z6
-	VPBROADCASTD constant11<>+0(SB), Z7
-	VMOVDQU64    constant25<>+0(SB), Z8
+	VPBROADCASTD constant5<>+0(SB), Z0
+	VPBROADCASTD constant6<>+0(SB), Z1
+	VPBROADCASTD constant7<>+0(SB), Z2
+	VPBROADCASTD constant8<>+0(SB), Z3
+	VPBROADCASTD constant9<>+0(SB), Z4
+	VPBROADCASTD constant10<>+0(SB), Z5
+	VPBROADCASTD constant11<>+0(SB), Z6
+	VPBROADCASTD constant12<>+0(SB), Z7
+	VMOVDQU64    constant26<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4243,15 +4334,15 @@ block:
 TEXT ·f32ToE5M2AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Z0
-	VPBROADCASTD constant5<>+0(SB), Z1
-	VPBROADCASTD constant13<>+0(SB), Z2
-	VPBROADCASTD constant14<>+0(SB), Z3
-	VPBROADCASTD constant15<>+0(SB), Z4
-	VPBROADCASTD constant16<>+0(SB), Z5
-	VPBROADCASTD constant10<>+0(SB), Z6
-	VPBROADCASTD constant11<>+0(SB), Z7
-	VMOVDQU64    constant25<>+0(SB), Z8
+	VPBROADCASTD constant5<>+0(SB), Z0
+	VPBROADCASTD constant6<>+0(SB), Z1
+	VPBROADCASTD constant14<>+0(SB), Z2
+	VPBROADCASTD constant15<>+0(SB), Z3
+	VPBROADCASTD constant16<>+0(SB), Z4
+	VPBROADCASTD constant17<>+0(SB), Z5
+	VPBROADCASTD constant11<>+0(SB), Z6
+	VPBROADCASTD constant12<>+0(SB), Z7
+	VMOVDQU64    constant26<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4379,15 +4470,15 @@ block:
 TEXT ·f32ToE5M2StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant4<>+0(SB), Z0
-	VPBROADCASTD constant5<>+0(SB), Z1
-	VPBROADCASTD constant13<>+0(SB), Z2
-	VPBROADCASTD constant14<>+0(SB), Z3
-	VPBROADCASTD constant15<>+0(SB), Z4
-	VPBROADCASTD constant16<>+0(SB), Z5
-	VPBROADCASTD constant10<>+0(SB), Z6
-	VPBROADCASTD constant11<>+0(SB), Z7
-	VMOVDQU64    constant25<>+0(SB), Z8
+	VPBROADCASTD constant5<>+0(SB), Z0
+	VPBROADCASTD constant6<>+0(SB), Z1
+	VPBROADCASTD constant14<>+0(SB), Z2
+	VPBROADCASTD constant15<>+0(SB), Z3
+	VPBROADCASTD constant16<>+0(SB), Z4
+	VPBROADCASTD constant17<>+0(SB), Z5
+	VPBROADCASTD constant11<>+0(SB), Z6
+	VPBROADCASTD constant12<>+0(SB), Z7
+	VMOVDQU64    constant26<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4605,10 +4696,10 @@ block:
 TEXT ·e4m3ToF32AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), Y0
-	VPBROADCASTD constant18<>+0(SB), Y1
-	VPBROADCASTD constant19<>+0(SB), Y2
-	VPBROADCASTD constant20<>+0(SB), Z3
+	VPBROADCASTD constant18<>+0(SB), Y0
+	VPBROADCASTD constant19<>+0(SB), Y1
+	VPBROADCASTD constant20<>+0(SB), Y2
+	VPBROADCASTD constant21<>+0(SB), Z3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4646,10 +4737,10 @@ block:
 TEXT ·e4m3ToF32StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), Y0
-	VPBROADCASTD constant18<>+0(SB), Y1
-	VPBROADCASTD constant19<>+0(SB), Y2
-	VPBROADCASTD constant20<>+0(SB), Z3
+	VPBROADCASTD constant18<>+0(SB), Y0
+	VPBROADCASTD constant19<>+0(SB), Y1
+	VPBROADCASTD constant20<>+0(SB), Y2
+	VPBROADCASTD constant21<>+0(SB), Z3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4688,9 +4779,9 @@ block:
 TEXT ·e5m2ToF32AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), Y0
-	VPBROADCASTD constant21<>+0(SB), Y1
-	VPBROADCASTD constant19<>+0(SB), Y2
+	VPBROADCASTD constant18<>+0(SB), Y0
+	VPBROADCASTD constant22<>+0(SB), Y1
+	VPBROADCASTD constant20<>+0(SB), Y2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4726,9 +4817,9 @@ block:
 TEXT ·e5m2ToF32StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant17<>+0(SB), Y0
-	VPBROADCASTD constant21<>+0(SB), Y1
-	VPBROADCASTD constant19<>+0(SB), Y2
+	VPBROADCASTD constant18<>+0(SB), Y0
+	VPBROADCASTD constant22<>+0(SB), Y1
+	VPBROADCASTD constant20<>+0(SB), Y2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4808,7 +4899,7 @@ block:
 TEXT ·i64ToI32AVX512(SB), NOSPLIT, $0-40
 	MOVQ      dst+0(FP), AX
 	MOVQ      src+8(FP), CX
-	VMOVDQU64 constant26<>+0(SB), Z0
+	VMOVDQU64 constant27<>+0(SB), Z0
 	MOVQ      blocks+16(FP), DX
 
 block:
@@ -4827,30 +4918,30 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant26<>+0(SB)/4, $0x00000000
-DATA constant26<>+4(SB)/4, $0x00000001
-DATA constant26<>+8(SB)/4, $0x00000004
-DATA constant26<>+12(SB)/4, $0x00000005
-DATA constant26<>+16(SB)/4, $0x00000008
-DATA constant26<>+20(SB)/4, $0x00000009
-DATA constant26<>+24(SB)/4, $0x0000000c
-DATA constant26<>+28(SB)/4, $0x0000000d
-DATA constant26<>+32(SB)/4, $0x00000002
-DATA constant26<>+36(SB)/4, $0x00000003
-DATA constant26<>+40(SB)/4, $0x00000006
-DATA constant26<>+44(SB)/4, $0x00000007
-DATA constant26<>+48(SB)/4, $0x0000000a
-DATA constant26<>+52(SB)/4, $0x0000000b
-DATA constant26<>+56(SB)/4, $0x0000000e
-DATA constant26<>+60(SB)/4, $0x0000000f
-GLOBL constant26<>(SB), RODATA|NOPTR, $64
+DATA constant27<>+0(SB)/4, $0x00000000
+DATA constant27<>+4(SB)/4, $0x00000001
+DATA constant27<>+8(SB)/4, $0x00000004
+DATA constant27<>+12(SB)/4, $0x00000005
+DATA constant27<>+16(SB)/4, $0x00000008
+DATA constant27<>+20(SB)/4, $0x00000009
+DATA constant27<>+24(SB)/4, $0x0000000c
+DATA constant27<>+28(SB)/4, $0x0000000d
+DATA constant27<>+32(SB)/4, $0x00000002
+DATA constant27<>+36(SB)/4, $0x00000003
+DATA constant27<>+40(SB)/4, $0x00000006
+DATA constant27<>+44(SB)/4, $0x00000007
+DATA constant27<>+48(SB)/4, $0x0000000a
+DATA constant27<>+52(SB)/4, $0x0000000b
+DATA constant27<>+56(SB)/4, $0x0000000e
+DATA constant27<>+60(SB)/4, $0x0000000f
+GLOBL constant27<>(SB), RODATA|NOPTR, $64
 
 // func i64ToI32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·i64ToI32StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ      dst+0(FP), AX
 	MOVQ      src+8(FP), CX
-	VMOVDQU64 constant26<>+0(SB), Z0
+	VMOVDQU64 constant27<>+0(SB), Z0
 	MOVQ      blocks+16(FP), DX
 
 block:
@@ -4927,7 +5018,7 @@ block:
 // Requires: AVX, AVX2
 TEXT ·spreadAVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+0(FP), AX
-	VPBROADCASTD constant27<>+0(SB), Y1
+	VPBROADCASTD constant28<>+0(SB), Y1
 	MOVQ         bias+16(FP), CX
 	VMOVQ        CX, X0
 	VPBROADCASTQ X0, Y0
@@ -4954,5 +5045,5 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant27<>+0(SB)/4, $0x00000000
-GLOBL constant27<>(SB), RODATA|NOPTR, $4
+DATA constant28<>+0(SB)/4, $0x00000000
+GLOBL constant28<>(SB), RODATA|NOPTR, $4

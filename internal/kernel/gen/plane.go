@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -18,6 +19,7 @@ func planes() {
 	transpose(8, build.VPUNPCKLQDQ, build.VPUNPCKHQDQ)
 	copyRows()
 	streamRows()
+	packRows()
 	prefetchRows()
 
 	build.TEXT("fence", build.NOSPLIT, "func()")
@@ -155,22 +157,63 @@ func move(size int, to, from operand.Mem) {
 	}
 }
 
+// toLine returns the bytes from dst to the next line.
+func toLine(dst reg.Register) reg.Register {
+	offset := clone(dst)
+	build.NEGQ(offset)
+	build.ANDQ(operand.U8(line-1), offset)
+	return offset
+}
+
+// streamLines streams a line, and advances offset, for as long as that is at most last.
+func streamLines(dst, src, soon, offset, last reg.Register) {
+	build.JMP(operand.LabelRef("more"))
+	build.Label("line")
+	build.PREFETCHT0(indexed(soon, offset, 1))
+	for i := 0; i < line; i += int(avx2) {
+		build.VMOVNTDQ(avx2.load(indexed(src, offset, 1).Offset(i)), indexed(dst, offset, 1).Offset(i))
+	}
+	build.ADDQ(operand.U8(line), offset)
+	build.Label("more")
+	build.CMPQ(offset, last)
+	build.JLE(operand.LabelRef("line"))
+}
+
 func streamRows() {
 	function("streamRows"+avx2.String(), planar)
 	size := param("width")
 	eachRow("row", func(dst, src, soon reg.Register) {
-		offset := clone(dst)
-		build.NEGQ(offset)
-		build.ANDQ(operand.U8(line-1), offset)
-		end := address(indexed(offset, size, 1))
-		build.Label("line")
-		build.PREFETCHT0(indexed(soon, offset, 1))
+		offset := toLine(dst)
+		streamLines(dst, src, soon, offset, address(indexed(offset, size, 1).Offset(-line)))
+	})
+}
+
+// packRows streams rows that adjoin in the destination. A line that straddles two of them is blended from the end of
+// one and the start of the next, each read with some of the gap between them.
+func packRows() {
+	function("packRows"+avx2.String(), planar)
+	size, stride := param("width"), param("srcStride")
+	last := address(at(size).Offset(-line))
+	var ramp [2 * line / 4]uint32
+	for i := len(ramp) / 2; i < len(ramp); i++ {
+		ramp[i] = math.MaxUint32
+	}
+	masks := address(constant(ramp[:]...))
+	eachRow("row", func(dst, src, soon reg.Register) {
+		offset := toLine(dst)
+		build.PREFETCHT0(at(soon))
+		build.PREFETCHT0(indexed(soon, size, 1).Offset(-1))
+		streamLines(dst, src, soon, offset, last)
+		back := clone(offset) // from the end of the row, so not positive
+		build.SUBQ(size, back)
+		build.JZ(operand.LabelRef("flush"))
+		next := address(indexed(src, stride, 1))
 		for i := 0; i < line; i += int(avx2) {
-			build.VMOVNTDQ(avx2.load(indexed(src, offset, 1).Offset(i)), indexed(dst, offset, 1).Offset(i))
+			mask, out := avx2.load(indexed(masks, back, 1).Offset(line+i)), avx2.vector()
+			build.VPBLENDVB(mask, indexed(next, back, 1).Offset(i), avx2.load(indexed(src, offset, 1).Offset(i)), out)
+			build.VMOVNTDQ(out, indexed(dst, offset, 1).Offset(i))
 		}
-		build.ADDQ(operand.U8(line), offset)
-		build.CMPQ(offset, end)
-		build.JLT(operand.LabelRef("line"))
+		build.Label("flush")
 	})
 }
 
