@@ -14,7 +14,8 @@ const (
 )
 
 // nextAddress starts far above the 57 bits of any real address space and only grows, so a stale address stays invalid.
-var nextAddress uintptr = 1 << 62
+// Bit 54 keeps it invalid on arm64 too, where the top byte is ignored.
+var nextAddress uintptr = 1<<62 | 1<<54
 
 func (c session) Alloc(size int) (uintptr, error) {
 	r, err := c.allocate("cuMemAlloc", driver.Device, size)
