@@ -148,7 +148,7 @@ func TestLossWakesWaitersAndFailsEverything(t *testing.T) {
 
 // Between calls each goroutine sleeps, which sends one that is not locked to another thread.
 func TestSessionsSurviveThreadChanges(t *testing.T) {
-	each(t, func(t *testing.T, r *rig) {
+	each(t, func(_ *testing.T, r *rig) {
 		rigs := []*rig{r, r.peer()}
 		var jobs []func()
 		errs := make([]error, 12)

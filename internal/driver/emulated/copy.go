@@ -92,9 +92,9 @@ func (c *Context) prepare(o *op, call string, cp *driver.Copy, dst, src driver.K
 
 func (s *stream) pushCopy(o *op) {
 	n, bytes := &s.ctx.counters, int64(o.width*o.height*o.depth)
-	switch dst := o.dst.region.kind; {
-	case dst == o.src.region.kind:
-	case dst == driver.Device:
+	switch o.dst.region.kind {
+	case o.src.region.kind: // nothing crosses the bus
+	case driver.Device:
 		n.Uploaded += bytes
 	default:
 		n.Downloaded += bytes

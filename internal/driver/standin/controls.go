@@ -8,11 +8,11 @@ import (
 	"github.com/tensormem/tensormem/internal/driver/emulated"
 )
 
-// Call and Counters are those of the emulated device, so that one test can drive both.
-type (
-	Call     = emulated.Call
-	Counters = emulated.Counters
-)
+// Call is the emulated device's, so that one test can drive both.
+type Call = emulated.Call
+
+// Counters is the emulated device's too.
+type Counters = emulated.Counters
 
 // Controls steers a loaded stand-in. Unlike those of an emulated device they cover all its devices, for the whole
 // process: tests that use them do not run in parallel, and compare counters with an earlier reading.
