@@ -52,6 +52,7 @@ func BenchmarkCopy(b *testing.B) {
 		{"dense-4MiB", 4, []int{1 << 20}, []int{1}},
 		{"dense-64MiB", 4, []int{1 << 24}, []int{1}},
 		{"fill-256B", 4, []int{64}, []int{0}},
+		{"fill-16KiB", 4, []int{1 << 12}, []int{0}},
 		{"fill-4MiB", 4, []int{1 << 20}, []int{0}},
 		{"fill-64MiB", 4, []int{1 << 24}, []int{0}},
 		{"transpose-4x4-f32", 4, []int{4, 4}, []int{1, 4}},

@@ -82,9 +82,9 @@ func (j *job) checkDense(src *byte, n int) error {
 	case dtype.U64:
 		return checkIntegers[uint64](j, src, n)
 	case dtype.F32:
-		return checkFloats(j, elements[float32](src, n))
+		return checkFloats[float32](j, src, n)
 	case dtype.F64:
-		return checkFloats(j, elements[float64](src, n))
+		return checkFloats[float64](j, src, n)
 	default:
 		return j.checkThroughFloat32(src, n)
 	}
@@ -95,30 +95,23 @@ func (j *job) checkThroughFloat32(src *byte, n int) (err error) {
 	for i := 0; i < n && err == nil; i += len(buffer) {
 		count := min(len(buffer), n-i)
 		mover{level: j.level}.convertDense(onStack(&buffer), dtype.F32, at(src, i*unpackedSize(j.from)), j.from, count)
-		err = checkFloats(j, buffer[:count])
+		err = checkFloats[float32](j, onStack(&buffer), count)
 	}
 	return err
 }
 
 //go:norace
 func checkIntegers[S integer](j *job, src *byte, n int) error {
-	// The values that both types hold number a power of two, so that once they are shifted to start at 0, a bit
-	// outside mask marks any other.
 	lo, hi := bounds(j.to)
 	least, most := bounds(j.from)
-	bias := -uint64(max(lo, least))
-	mask := min(hi, most) + bias
+	first, last := uint64(max(lo, least)), min(hi, most)
 
 	values := elements[S](src, n)
-	for j.spread != nil && sizeOf[S]() == 8 && len(values) >= spreadBlock {
-		blocks := min(len(values), pieceSize/8) / spreadBlock
-		if j.spread(at(src, 8*(n-len(values))), blocks, bias) > mask {
-			break
-		}
-		values = values[blocks*spreadBlock:]
+	if sizeOf[S]() == 8 {
+		values = values[j.outside64.skip(src, n, 8, first, last):]
 	}
 	for _, x := range values {
-		if uint64(x)+bias > mask {
+		if uint64(x)-first > last-first {
 			return rangeError(j, x)
 		}
 	}
@@ -126,20 +119,35 @@ func checkIntegers[S integer](j *job, src *byte, n int) error {
 }
 
 //go:norace
-func checkFloats[S float](j *job, values []S) error {
-	least, most := math.Inf(-1), math.Inf(1)
-	if j.to.IsInteger() {
-		// The lower bound is even and the upper one odd, so a tie rounds into the range below and out of it above.
-		// At 64 bits the halves vanish, and what remains are the right bounds: lo, and just under hi+1.
-		lo, hi := bounds(j.to)
-		least, most = float64(lo)-0.5, math.Nextafter(float64(hi)+0.5, 0)
+func checkFloats[S float](j *job, src *byte, n int) error {
+	least, most := floatBounds[S](j.to)
+	values := elements[S](src, n)
+	if sizeOf[S]() == 4 {
+		lo, hi := math.Float32bits(float32(least)), math.Float32bits(float32(most))
+		values = values[j.outsideF32.skip(src, n, 4, uint64(lo), uint64(hi)):]
 	}
 	for _, x := range values {
-		if inside := float64(x) >= least && float64(x) <= most; !inside {
+		if inside := x >= least && x <= most; !inside {
 			return rangeError(j, x)
 		}
 	}
 	return nil
+}
+
+// floatBounds returns the least and the greatest S that converts to d.
+//
+// An integer type's lower bound is even and its upper one odd, so a tie rounds into the range below and out of it
+// above. Where S is too coarse for the halves, they round to lo and to hi+1, which give the right bounds too.
+func floatBounds[S float](d dtype.DType) (least, most S) {
+	if !d.IsInteger() {
+		return S(math.Inf(-1)), S(math.Inf(1))
+	}
+	lo, hi := bounds(d)
+	least, tie := S(float64(lo)-0.5), float64(hi)+0.5
+	if sizeOf[S]() == 4 {
+		return least, S(math.Nextafter32(float32(tie), 0))
+	}
+	return least, S(math.Nextafter(tie, 0))
 }
 
 func rangeError[S number](j *job, x S) error {

@@ -180,6 +180,9 @@ func lookup(one func(byte) float32) twin {
 		table[b] = one(byte(b))
 	}
 	return func(dst, src *byte, n int) {
-		each(elements[float32](dst, n), elements[byte](src, n), func(b byte) float32 { return table[b] })
+		to := elements[float32](dst, n)
+		for i, b := range elements[byte](src, n) {
+			to[i] = table[b]
+		}
 	}
 }

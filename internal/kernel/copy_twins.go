@@ -64,28 +64,44 @@ func copyLine[T cell](dst, src *byte, dstStride, srcStride, n int) {
 	}
 }
 
-// repeat fills pattern with the element of size bytes at src.
+// pattern is one element, repeated.
+type pattern struct{ lo, hi uint64 }
+
+// repeat returns the pattern of the element of size bytes at src.
 //
 //go:norace
-func repeat(pattern *[lane]byte, src *byte, size int) {
-	from := elements[byte](src, size)
-	for i := range pattern {
-		pattern[i] = from[i&(size-1)]
+func repeat(src *byte, size int) (p pattern) {
+	to := addressOf(&p)
+	switch size {
+	case 1:
+		p.lo = uint64(*src) * 0x0101010101010101
+	case 2:
+		*ref[[2]byte](to, 0) = *ref[[2]byte](src, 0)
+		p.lo = uint64(*ref[uint16](to, 0)) * 0x0001000100010001
+	case 4:
+		*ref[[4]byte](to, 0) = *ref[[4]byte](src, 0)
+		p.lo = uint64(*ref[uint32](to, 0)) * 0x0000000100000001
+	case 8:
+		*ref[[8]byte](to, 0) = *ref[[8]byte](src, 0)
+	default:
+		*ref[[lane]byte](to, 0) = *ref[[lane]byte](src, 0)
+		return p
 	}
+	return pattern{p.lo, p.lo}
 }
 
-// fillBytes writes pattern over size bytes.
+// fillBytes writes p over size bytes.
 //
 //go:norace
-func fillBytes(dst *byte, pattern *[lane]byte, size int) {
+func fillBytes(dst *byte, p pattern, size int) {
 	to := elements[byte](dst, size)
-	if *pattern == [lane]byte{} {
+	if p == (pattern{}) {
 		for i := 0; i < size; i += pieceSize {
 			clear(to[i:min(i+pieceSize, size)])
 		}
 		return
 	}
-	for done := copy(to, pattern[:]); done < size; {
+	for done := copy(to, elements[byte](addressOf(&p), lane)); done < size; {
 		done += copy(to[done:], to[:min(done, scratchSize)])
 	}
 }

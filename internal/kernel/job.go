@@ -16,6 +16,8 @@ const (
 	smallSize   = 64 << 10  // of a dense copy too short to gain from anything but memmove
 	pieceSize   = 256 << 10 // the most written by one call of assembly, which cannot be preempted
 	streamSize  = 2 << 20   // of a destination that would only flush a core's caches on its way through them
+
+	streamFillSize = 16 << 20 // the same for a fill, which has no source to compete with
 )
 
 type operation uint8
@@ -38,7 +40,11 @@ type job struct {
 // start chooses the kernels and the threads for p, and runs it.
 func (j *job) start(p *plan.Plan) error {
 	n := p.Len()
-	j.mover = mover{level: best, stream: n/8 >= streamSize/max(j.dstBits, 1)}
+	large := streamSize
+	if p.Axes[p.Rank-1].Src == 0 {
+		large = streamFillSize
+	}
+	j.mover = mover{level: best, stream: j.op != checking && n/8 >= large/j.dstBits}
 	if race.Enabled {
 		// One thread, since handing work over would order callers that have nothing to do with each other.
 		j.announce(p)
@@ -64,9 +70,14 @@ func (j *job) run(p *plan.Plan) (err error) {
 	return nil
 }
 
-func moveGuarded(dst, src *byte, size int) (err error) {
+// copySmall copies or fills one dense run, without the cost of choosing a kernel.
+func copySmall(dst, src *byte, a *plan.Axis, size int) (err error) {
 	defer catch(debug.SetPanicOnFault(true), &err)
-	move(dst, src, size)
+	if a.Src == 0 {
+		fillBytes(dst, repeat(src, size), a.Len*size)
+	} else {
+		move(dst, src, a.Len*size)
+	}
 	return nil
 }
 
@@ -83,7 +94,8 @@ func catch(panicOnFault bool, err *error) {
 	}
 }
 
-// announce tells the race detector what the job touches. It cannot see into assembly, and is kept out of the twins.
+// announce tells the race detector what the job touches. It cannot see into assembly, and is kept out of the
+// hottest twins for speed.
 func (j *job) announce(p *plan.Plan) {
 	q := sourceOrder(p)
 	eachRun(j.src, &q, j.srcBits, race.Read)

@@ -33,8 +33,8 @@ var (
 
 // Copy copies the elements of p, each of size bytes: 1, 2, 4, 8 or 16. Source strides of 0 make it a fill.
 func Copy(dst, src pointer, p *plan.Plan, size int) error {
-	if a := &p.Axes[0]; !race.Enabled && p.Rank == 1 && a.Dst == 1 && a.Src == 1 && a.Len*size <= smallSize {
-		return moveGuarded(at(base(dst), p.Dst*size), at(base(src), p.Src*size), a.Len*size)
+	if a := &p.Axes[0]; !race.Enabled && p.Rank == 1 && a.Dst == 1 && uint(a.Src) <= 1 && a.Len*size <= smallSize {
+		return copySmall(at(base(dst), p.Dst*size), at(base(src), p.Src*size), a, size)
 	}
 	j := job{op: copying, dst: base(dst), src: base(src), dstBits: 8 * size, srcBits: 8 * size}
 	return j.start(p)

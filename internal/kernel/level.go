@@ -25,11 +25,24 @@ type level struct {
 
 	conversions [types][types]linear // to, from
 
-	// spread returns the OR of x+bias over blocks of spreadBlock 64-bit integers.
-	spread func(src *byte, blocks int, bias uint64) uint64
+	outside64  scan // over integers, in a range whose length is a power of two
+	outsideF32 scan
 }
 
-const spreadBlock = 16
+// scan is a kernel that reports whether blocks of two lines hold a value outside lo to hi, which are given as bits.
+type scan func(src *byte, blocks int, lo, hi uint64) bool
+
+// skip returns how many of the n leading values, of size bytes each, k can vouch for. It is 0 if k is nil.
+func (k scan) skip(src *byte, n, size int, lo, hi uint64) (good int) {
+	for block := 2 * line / size; k != nil && n-good >= block; {
+		blocks := min(n-good, pieceSize/size) / block
+		if k(at(src, good*size), blocks, lo, hi) {
+			break
+		}
+		good += blocks * block
+	}
+	return good
+}
 
 // planar is a kernel over rows of width bytes in the destination. Strides are in bytes.
 type planar func(dst, src *byte, dstStride, srcStride, rows, width int)

@@ -38,7 +38,8 @@ func vectorLevels() []*level {
 		rows:       rowsAVX2,
 		streamRows: streamRowsAVX2,
 		packRows:   packRowsAVX2,
-		spread:     spreadAVX2,
+		outside64:  outside64AVX2,
+		outsideF32: outsideF32AVX2,
 	}
 	avx2.conversions[dtype.F16][dtype.F32] = linear{f32ToF16AVX2, f32ToF16StreamedAVX2, 2 * line}
 	avx2.conversions[dtype.BF16][dtype.F32] = linear{f32ToBF16AVX2, f32ToBF16StreamedAVX2, 2 * line}
@@ -51,6 +52,9 @@ func vectorLevels() []*level {
 	avx2.conversions[dtype.F32][dtype.U8] = linear{u8ToF32AVX2, u8ToF32StreamedAVX2, 2 * line}
 	avx2.conversions[dtype.I32][dtype.I64] = linear{i64ToI32AVX2, i64ToI32StreamedAVX2, 2 * line}
 	avx2.conversions[dtype.F32][dtype.F64] = linear{f64ToF32AVX2, f64ToF32StreamedAVX2, 2 * line}
+	avx2.conversions[dtype.I32][dtype.F32] = linear{f32ToI32AVX2, f32ToI32StreamedAVX2, 2 * line}
+	avx2.conversions[dtype.I8][dtype.F32] = linear{f32ToI8AVX2, f32ToI8StreamedAVX2, 2 * line}
+	avx2.conversions[dtype.U8][dtype.F32] = linear{f32ToU8AVX2, f32ToU8StreamedAVX2, 2 * line}
 
 	// VBMI2 is not used. It tells apart the first CPUs with AVX-512, which slow the whole core down to run it.
 	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512BW || !cpu.X86.HasAVX512VBMI2 {
@@ -70,5 +74,8 @@ func vectorLevels() []*level {
 	avx512.conversions[dtype.F32][dtype.U8] = linear{u8ToF32AVX512, u8ToF32StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.I32][dtype.I64] = linear{i64ToI32AVX512, i64ToI32StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F32][dtype.F64] = linear{f64ToF32AVX512, f64ToF32StreamedAVX512, 2 * line}
+	avx512.conversions[dtype.I32][dtype.F32] = linear{f32ToI32AVX512, f32ToI32StreamedAVX512, 2 * line}
+	avx512.conversions[dtype.I8][dtype.F32] = linear{f32ToI8AVX512, f32ToI8StreamedAVX512, 2 * line}
+	avx512.conversions[dtype.U8][dtype.F32] = linear{f32ToU8AVX512, f32ToU8StreamedAVX512, 2 * line}
 	return []*level{&avx2, &avx512}
 }

@@ -6,4 +6,4 @@ func vectorLevels() []*level { return nil }
 
 func fence() {}
 
-func prefetchRows(*byte, int, int, int) {}
+func prefetch(*byte, int, int) {}

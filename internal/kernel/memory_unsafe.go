@@ -26,9 +26,14 @@ func sizeOf[T any]() int {
 // gap returns the bytes from p to the next multiple of align, a power of two.
 func gap(p *byte, align int) int { return int(-uintptr(pointer(p))) & (align - 1) }
 
+func addressOf[T any](p *T) *byte { return (*byte)(pointer(p)) }
+
 // onStack returns the address of a local variable without moving it to the heap, as passing it to a function value
 // would. The result must stay on this goroutine's stack, and die before the variable does.
 //
+// Inlined, the result could live on as an integer, which the runtime would not update when it moves the stack.
+//
+//go:noinline
 //go:nosplit
 //go:nocheckptr
 func onStack[T any](p *T) *byte {

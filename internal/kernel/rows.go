@@ -47,17 +47,14 @@ func (m mover) moveDense(dst, src *byte, size int) {
 
 // fillRows copies a plane whose rows each repeat one element.
 func (pl *plane) fillRows(dst, src *byte) {
-	var pattern [lane]byte
 	row, n := pl.row, pl.col.Len
 	for i := range row.Len {
-		if i == 0 || row.Src != 0 {
-			repeat(&pattern, at(src, i*row.Src), pl.size)
-		}
+		p := repeat(at(src, i*row.Src), pl.size)
 		// The runtime clears faster than any loop of stores that stays in the caches.
-		if to := at(dst, i*row.Dst); pl.sweep.fits(n) && (pl.stream || pattern != [lane]byte{}) {
-			pl.sweep.run(to, onStack(&pattern), n, pl.stream)
+		if to := at(dst, i*row.Dst); pl.sweep.fits(n) && (pl.stream || p != pattern{}) {
+			pl.sweep.run(to, onStack(&p), n, pl.stream)
 		} else {
-			fillBytes(to, &pattern, n*pl.size)
+			fillBytes(to, p, n*pl.size)
 		}
 	}
 }

@@ -14,7 +14,7 @@ func (pl *plane) transposePlane(dst, src *byte) {
 	switch {
 	case !pl.stream || pl.row.Len*width < 2*scratchSize:
 		pl.transposeCached(kernel, dst, src, 0, pl.col.Len)
-	case pl.row.Dst == width && width <= shortRow:
+	case pl.row.Dst == width && width <= shortRow && (width < 2*line || !pl.wholeLines(dst, width)):
 		pl.transposeShort(kernel, dst, src)
 	default:
 		pl.transposeStreamed(kernel, dst, src)
@@ -76,6 +76,8 @@ func (pl *plane) transposeStreamed(kernel planar, dst, src *byte) {
 	var s scratch
 	tile := s.start()
 	rows, minRows := line/size, lane/size
+	// The CPU does not foresee streams that end so soon, so each tile asks for its share of the next band.
+	shortStreams := col.Src == row.Len*size && col.Src <= longRow
 	for {
 		width := min(band, ((col.Len-c)*size-skew)&^(line-1))
 		if width == 0 {
@@ -84,6 +86,9 @@ func (pl *plane) transposeStreamed(kernel planar, dst, src *byte) {
 		for r := 0; r < row.Len; r += rows {
 			r = min(r, row.Len-minRows)
 			n := min(rows, row.Len-r)
+			if shortStreams {
+				prefetch(src, (c+(width+skew)/size)*col.Src+r*width, width/size)
+			}
 			kernel(tile, at(src, r*size+c*col.Src), width+skew, col.Src, n, width+skew)
 			pl.streamRows(at(dst, r*row.Dst+c*size), tile, row.Dst, width+skew, n, width)
 		}

@@ -98,7 +98,7 @@ func streamRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int
 func packRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int)
 
 //go:noescape
-func prefetchRows(src *byte, offset int, stride int, rows int)
+func prefetch(src *byte, offset int, lines int)
 
 func fence()
 
@@ -169,6 +169,24 @@ func f64ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 func f64ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
+func f32ToI32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToI32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToI8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToI8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToU8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToU8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
 func f32ToF16AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
@@ -235,4 +253,25 @@ func f64ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 func f64ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
-func spreadAVX2(src *byte, blocks int, bias uint64) uint64
+func f32ToI32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToI32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToI8AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToI8StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToU8AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToU8StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func outside64AVX2(src *byte, blocks int, lo uint64, hi uint64) bool
+
+//go:noescape
+func outsideF32AVX2(src *byte, blocks int, lo uint64, hi uint64) bool

@@ -28,8 +28,10 @@ func conversions() {
 		conversion("u8ToF32", w, 4, 1, widenU8)
 		conversion("i64ToI32", w, 4, 8, narrowI64)
 		conversion("f64ToF32", w, 4, 8, narrowF64)
+		conversion("f32ToI32", w, 4, 4, roundToI32)
+		conversion("f32ToI8", w, 1, 4, roundToBytes(build.VPACKSSWB))
+		conversion("f32ToU8", w, 1, 4, roundToBytes(build.VPACKUSWB))
 	}
-	spread()
 }
 
 // conversion emits a kernel whose blocks write two lines.
@@ -191,23 +193,19 @@ func widenU8(w width) func(operand.Mem) reg.VecVirtual {
 	return func(m operand.Mem) reg.VecVirtual { return w.do(build.VCVTDQ2PS, w.do(build.VPMOVZXBD, m)) }
 }
 
-// spread emits the OR of x+bias over blocks of sixteen 64-bit integers.
-func spread() {
-	const w, step = avx2, 16 * 8
-	function("spread"+w.String(), "func(src *byte, blocks int, bias uint64) uint64")
-	src, scalar, sum := param("src"), build.XMM(), w.splat(0)
-	build.VMOVQ(param("bias"), scalar)
-	bias := w.do(build.VPBROADCASTQ, scalar)
-	repeat("block", param("blocks"), func() {
-		for i := 0; i < step; i += int(w) {
-			build.VPOR(w.do(build.VPADDQ, at(src).Offset(i), bias), sum, sum)
+// roundToI32 relies on the rounding mode that Go's ABI fixes: to nearest even.
+func roundToI32(w width) func(operand.Mem) reg.VecVirtual {
+	return func(m operand.Mem) reg.VecVirtual { return w.do(build.VCVTPS2DQ, m) }
+}
+
+func roundToBytes(pack instruction) converter {
+	return func(w width) func(operand.Mem) reg.VecVirtual {
+		round, unweave := roundToI32(w), w.unweave(4)
+		words := func(m operand.Mem) reg.VecVirtual {
+			return w.do(build.VPACKSSDW, round(m.Offset(int(w))), round(m))
 		}
-		build.ADDQ(operand.U32(step), src)
-	})
-	sum = w.or(sum, w.do(build.VPERMQ, operand.U8(0x4E), sum))
-	sum = w.or(sum, w.do(build.VPSHUFD, operand.U8(0x4E), sum))
-	result := build.GP64()
-	build.VMOVQ(sum.AsX(), result)
-	build.Store(result, build.ReturnIndex(0))
-	leave()
+		return func(m operand.Mem) reg.VecVirtual {
+			return unweave(w.do(pack, words(m.Offset(2*int(w))), words(m)))
+		}
+	}
 }

@@ -40,9 +40,9 @@ func linear(name string, w width, dstStep, srcStep int, prepare func(b block) fu
 func (b block) prefetch(plane operand.Mem) {
 	for i := 0; b.streamed && i < max(b.srcStep, -b.srcStep); i += line {
 		if b.srcStep > 0 {
-			build.PREFETCHT1(plane.Offset(lookahead + i))
+			build.PREFETCHT0(plane.Offset(lookahead + i))
 		} else {
-			build.PREFETCHT1(plane.Offset(-lookahead - i))
+			build.PREFETCHT0(plane.Offset(-lookahead - i))
 		}
 	}
 }

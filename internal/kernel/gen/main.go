@@ -26,6 +26,7 @@ func main() {
 	shuffles()
 	planes()
 	conversions()
+	checks()
 	build.Generate()
 
 	// avo hands out registers 16 to 31 when it runs short, and a CPU with only AVX2 has none of them.

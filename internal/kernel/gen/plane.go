@@ -20,7 +20,7 @@ func planes() {
 	copyRows()
 	streamRows()
 	packRows()
-	prefetchRows()
+	prefetch()
 
 	build.TEXT("fence", build.NOSPLIT, "func()")
 	build.SFENCE()
@@ -217,13 +217,13 @@ func packRows() {
 	})
 }
 
-func prefetchRows() {
-	function("prefetchRows", "func(src *byte, offset, stride, rows int)")
-	src, stride := param("src"), param("stride")
+func prefetch() {
+	function("prefetch", "func(src *byte, offset, lines int)")
+	src := param("src")
 	build.ADDQ(param("offset"), src)
-	repeat("row", param("rows"), func() {
+	repeat("line", param("lines"), func() {
 		build.PREFETCHT1(at(src))
-		build.ADDQ(stride, src)
+		build.ADDQ(operand.U8(line), src)
 	})
 	build.RET()
 }
