@@ -11,6 +11,7 @@ type foreign struct {
 func Foreign(place *Place, region Region, size int, release func()) Ref {
 	f := &foreign{release: release}
 	f.Owner, f.Place = f, place
+	place.Lo, place.Hi = region.Start(), region.Start()+uintptr(size)
 	return f.Ref(0, &region, 0, size)
 }
 

@@ -46,6 +46,8 @@ type Place struct {
 	Evict func(b []byte)
 	// Home says which driver can reach the memory. That of outside memory is found at its first transfer.
 	Home atomic.Pointer[Home]
+	// Lo and Hi are the addresses of all the memory, if it is one range.
+	Lo, Hi uintptr
 }
 
 // Home is where a driver finds pinned or device memory.
@@ -139,4 +141,11 @@ func (r *Ref) Advance(offset int) {
 func (g *Region) From(offset int) Region {
 	ptr, addr := g.at(offset, 1)
 	return Region{g.Location, ptr, addr}
+}
+
+// Close ends r's allocation as its allocator's Close would, and waits for the transfers that use it. The block must be
+// one that is never reused.
+func (r *Ref) Close() error {
+	_ = r.block.End(r.gen, Closed) // it fails only if this is not the first call
+	return WaitAll(r.block.Pending(nil))
 }

@@ -1,0 +1,29 @@
+// Package hostdev moves tensors between the host and a CUDA device, or an emulated one. It loads the driver at run time, so
+// building needs neither cgo nor a CUDA toolkit.
+//
+//	dev, err := hostdev.Open(0)
+//	defer dev.Close()
+//	s, err := dev.NewStream()
+//	pin, err := pinned.New(dev, arena.Options{})
+//	h, err := view.New[float32](pin, 64, 128)
+//	d, err := view.Uninit[float32](dev, 64, 128)
+//	err = hostdev.UploadAsync(s, d, h)
+//
+// # Exact extent
+//
+// A transfer moves a view's elements and nothing else, for any layout on either side. Pinned memory goes by one linear, 2D or
+// 3D copy where one will do. Anything else is staged: packed through a bounded amount of pinned memory, one chunk while the
+// last is on the bus.
+//
+// # Program order
+//
+// A program that uses only checked calls behaves as if each transfer had finished at its call. Conflicting transfers are
+// ordered across streams, host access waits for them, and freed memory is not reused until they end. Work that does not
+// conflict never waits. An Async call may wait only when it stages, and has then finished with the host's memory when it returns.
+//
+// # Failure
+//
+// A refused call changes nothing. When the driver fails part way, the destination is unspecified, and reading it is an error
+// until it has been overwritten. After an error that matches [ErrLost], only a new process can use the device, and memory
+// that it may still touch is never reused.
+package hostdev

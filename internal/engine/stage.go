@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"math/bits"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// The bounds of staging, in bytes. A transfer is cut into about four chunks, so that packing overlaps DMA.
+const (
+	chunkLeast = 512 << 10
+	chunkMost  = 4 << 20
+	// A stream's queued uploads hold at most queueStaging. Once a device's hold deviceStaging, each stream is down to one chunk.
+	// A stream waits only for its own work, so a stalled one holds up no other.
+	queueStaging  = 16 << 20
+	deviceStaging = 48 << 20
+)
+
+// chunks cuts a plan whose loops are in the order of a device tensor.
+func chunks(p *plan.Plan, device *tensor.Value) plan.Chunks {
+	size := 1 << bits.Len(uint(min(max(device.Size()/4, chunkLeast), chunkMost)-1))
+	return p.Chunks(size * 8 / device.DType().Bits())
+}
+
+// upload packs, and perhaps converts, one chunk while the driver sends those before it.
+func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
+	if err := src.Await(mem.Read); err != nil {
+		return err
+	}
+	var piece plan.Plan
+	if dst.DType() != src.DType() && kernel.CanFail(dst.DType(), src.DType()) {
+		for c := chunks(p, dst); c.Next(&piece); {
+			piece.Normalize()
+			if err := kernel.Check(dst.DType(), src.Ref().Pointer(), src.DType(), &piece); err != nil {
+				return err
+			}
+			evict(src, &piece)
+		}
+	}
+	for c := chunks(p, dst); c.Next(&piece); {
+		if err := t.uploadChunk(dst, src, &piece); err != nil {
+			return err
+		}
+		evict(src, &piece)
+	}
+	return nil
+}
+
+func (t *transfer) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {
+	q := t.queue
+	size, _ := dst.DType().Size(piece.Len())
+	if err := q.makeRoom(int64(size)); err != nil {
+		return err
+	}
+	var stage scratch
+	if err := stage.open(q.device.staging, dtype.U8, size); err != nil {
+		return err
+	}
+	defer stage.close()
+	var pack, send plan.Plan
+	piece.Split(&pack, &send)
+	if err := tensor.Move(stage.value().Ref().Pointer(), dst.DType(), src.Ref().Pointer(), src.DType(), &pack); err != nil {
+		return err
+	}
+	var b plan.Boxes
+	q.device.boxes(&b, &send, dst.DType(), true)
+	return t.submit(dst, stage.value(), func(o *op) error {
+		err := o.copy(&route{direction: driver.HostToDevice, dst: dst.Ref(), src: stage.value().Ref()}, &b)
+		o.staged, o.counts.Staged = int64(size), o.counts.Uploaded
+		return err
+	})
+}
+
+// makeRoom waits for the queue's oldest work until it may stage size more bytes.
+func (q *Queue) makeRoom(size int64) error {
+	if q.device.staged.Load()+size > deviceStaging {
+		mem.Poll()
+	}
+	for {
+		oldest, own := q.lane.Done.Load()+1, q.staged.Load()
+		if own == 0 || own+size <= queueStaging && q.device.staged.Load()+size <= deviceStaging {
+			return nil
+		}
+		q.mu.Lock()
+		oldest = min(oldest, q.queued)
+		q.mu.Unlock()
+		if err := q.Wait(oldest); err != nil {
+			return err
+		}
+	}
+}
+
+// evict lets a mapped file drop the pages that a piece has read, so that sending it takes memory that does not grow with it.
+func evict(src *tensor.Value, piece *plan.Plan) {
+	if b := src.Ref().Block(); b != nil && b.Place.Evict != nil {
+		lo, hi := piece.SourceSpan()
+		end, _ := src.DType().Size(hi)
+		b.Place.Evict(src.Ref().Bytes()[lo*src.DType().Bits()/8 : end])
+	}
+}
+
+// landing is a chunk on its way to the host.
+type landing struct {
+	scratch
+	unpack plan.Plan
+	at     mem.Fence
+}
+
+// download unpacks, and perhaps converts, one chunk while the driver fetches the next.
+func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
+	c := chunks(p, src)
+	check := dst.DType() != src.DType() && kernel.CanFail(dst.DType(), src.DType())
+	if check && c.Count() > 1 {
+		return t.downloadWhole(dst, src)
+	}
+	var stages [2]landing
+	size, _ := src.DType().Size(c.Largest())
+	for k := range min(c.Count(), len(stages)) {
+		if err := stages[k].open(t.queue.device.staging, dtype.U8, size); err != nil {
+			return err
+		}
+		defer stages[k].close()
+	}
+	var piece plan.Plan
+	for k := 0; k <= c.Count(); k++ {
+		if c.Next(&piece) {
+			if err := t.fetch(&stages[k%2], src, &piece); err != nil {
+				return err
+			}
+		}
+		if k == 0 {
+			if err := dst.Await(mem.Overwrite); err != nil {
+				t.touched = false
+				return err
+			}
+			continue
+		}
+		if err := t.land(dst, src.DType(), &stages[(k-1)%2], check); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *transfer) fetch(l *landing, src *tensor.Value, piece *plan.Plan) error {
+	var receive plan.Plan
+	var b plan.Boxes
+	piece.Split(&receive, &l.unpack)
+	t.queue.device.boxes(&b, &receive, src.DType(), true)
+	err := t.submit(l.value(), src, func(o *op) error {
+		err := o.copy(&route{direction: driver.DeviceToHost, dst: l.value().Ref(), src: src.Ref()}, &b)
+		o.counts.Staged = o.counts.Downloaded
+		return err
+	})
+	l.at = t.last
+	return err
+}
+
+func (t *transfer) land(dst *tensor.Value, from dtype.DType, l *landing, check bool) error {
+	if err := t.queue.Wait(l.at.Seq); err != nil {
+		return err
+	}
+	staged := l.value().Ref().Pointer()
+	if check {
+		if err := kernel.Check(dst.DType(), staged, from, &l.unpack); err != nil {
+			t.touched = false // this is the only chunk
+			return err
+		}
+	}
+	return tensor.Move(dst.Ref().Pointer(), dst.DType(), staged, from, &l.unpack)
+}
+
+// downloadWhole converts from a pageable temporary, since the last value may refuse a conversion that must then have written nothing.
+func (t *transfer) downloadWhole(dst, src *tensor.Value) error {
+	var whole tensor.Padded
+	dense := whole.Valid()
+	*dense.Layout() = shape.Dense(src.Layout().Shape())
+	dense.BindDense(tensor.Unmanaged(make([]byte, src.Size())), src.DType())
+	first := transfer{queue: t.queue, direction: driver.DeviceToHost}
+	if err := first.move(dense, src); err != nil {
+		t.touched = first.touched
+		return err
+	}
+	return tensor.Copy(dst, &whole, true)
+}
