@@ -87,7 +87,8 @@ func BenchmarkConvert(b *testing.B) {
 	for _, pair := range [][2]dtype.DType{
 		{dtype.F32, dtype.F16}, {dtype.F32, dtype.BF16}, {dtype.F32, dtype.F8E4M3}, {dtype.F32, dtype.F8E5M2},
 		{dtype.F16, dtype.F32}, {dtype.BF16, dtype.F32}, {dtype.F8E4M3, dtype.F32}, {dtype.F8E5M2, dtype.F32},
-		{dtype.U8, dtype.F32}, {dtype.U8, dtype.F16}, {dtype.F64, dtype.F32}, {dtype.F32, dtype.I8}, {dtype.I64, dtype.I32},
+		{dtype.U8, dtype.F32}, {dtype.U8, dtype.F16}, {dtype.F64, dtype.F32},
+		{dtype.F32, dtype.I8}, {dtype.F32, dtype.U8}, {dtype.F32, dtype.I32}, {dtype.I64, dtype.I32},
 	} {
 		from, to := pair[0], pair[1]
 		if from == dtype.I64 {
@@ -107,6 +108,26 @@ func BenchmarkConvert(b *testing.B) {
 					return err
 				}
 				return Convert(pointer(&dst[0]), to, pointer(&src[0]), from, c.p)
+			})
+		}
+	}
+}
+
+func BenchmarkThreads(b *testing.B) {
+	dst, src := hugePages(b, 64<<20), hugePages(b, 64<<20)
+	defer SetThreads(SetThreads(0))
+	for _, side := range []int{512, 1024, 4096} {
+		p := toDense([]int{side, side}, []int{1, side})
+		for _, limit := range []int{1, 0} {
+			b.Run(fmt.Sprintf("transpose-%d/limit-%d", side, limit), func(b *testing.B) {
+				SetThreads(limit)
+				b.SetBytes(int64(4 * p.Len()))
+				b.ReportAllocs()
+				var err error
+				for b.Loop() {
+					err = Copy(pointer(&dst[0]), pointer(&src[0]), p, 4)
+				}
+				require.NoError(b, err)
 			})
 		}
 	}

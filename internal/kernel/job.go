@@ -2,7 +2,9 @@ package kernel
 
 import (
 	"fmt"
+	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/plan"
@@ -83,12 +85,18 @@ func copySmall(dst, src *byte, a *plan.Axis, size int) (err error) {
 
 // catch restores the goroutine's setting, and turns a fault at an address into an error. Other panics go on.
 func catch(panicOnFault bool, err *error) {
+	const causes = "the memory is unmapped or protected, or its file was truncated"
 	debug.SetPanicOnFault(panicOnFault)
 	switch r := recover().(type) {
 	case nil:
 	case interface{ Addr() uintptr }:
-		*err = fmt.Errorf("%w at address %#x: the memory is unmapped or protected, or its file was truncated",
-			ErrFault, r.Addr())
+		*err = fmt.Errorf("%w at address %#x: %s", ErrFault, r.Addr(), causes)
+	case runtime.Error:
+		// The runtime gives no address for a fault in the first page, which is where emulators report a bus error.
+		if !strings.Contains(r.Error(), "invalid memory address") {
+			panic(r)
+		}
+		*err = fmt.Errorf("%w: %s", ErrFault, causes)
 	default:
 		panic(r)
 	}

@@ -70,6 +70,7 @@ func TestOtherPanicsGoOn(t *testing.T) {
 		defer catch(false, &err)
 		panic("bug")
 	})
+	require.Panics(t, func() { _ = Copy(nil, nil, &plan.Plan{Rank: plan.MaxRank + 1}, 1) })
 }
 
 func TestSmallRuns(t *testing.T) {

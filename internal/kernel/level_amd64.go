@@ -60,22 +60,13 @@ func vectorLevels() []*level {
 	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512BW || !cpu.X86.HasAVX512VBMI2 {
 		return []*level{&avx2}
 	}
-	// Copies wait for memory, and gain nothing from wider vectors.
+	// The other kernels wait for the caches, and gain nothing from wider vectors.
 	avx512 := avx2
 	avx512.name = "avx512"
-	avx512.conversions[dtype.F16][dtype.F32] = linear{f32ToF16AVX512, f32ToF16StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.BF16][dtype.F32] = linear{f32ToBF16AVX512, f32ToBF16StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F8E4M3][dtype.F32] = linear{f32ToE4M3AVX512, f32ToE4M3StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F8E5M2][dtype.F32] = linear{f32ToE5M2AVX512, f32ToE5M2StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.F32][dtype.F16] = linear{f16ToF32AVX512, f16ToF32StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.F32][dtype.BF16] = linear{bf16ToF32AVX512, bf16ToF32StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F32][dtype.F8E4M3] = linear{e4m3ToF32AVX512, e4m3ToF32StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F32][dtype.F8E5M2] = linear{e5m2ToF32AVX512, e5m2ToF32StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.F32][dtype.U8] = linear{u8ToF32AVX512, u8ToF32StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.I32][dtype.I64] = linear{i64ToI32AVX512, i64ToI32StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.F32][dtype.F64] = linear{f64ToF32AVX512, f64ToF32StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.I32][dtype.F32] = linear{f32ToI32AVX512, f32ToI32StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.I8][dtype.F32] = linear{f32ToI8AVX512, f32ToI8StreamedAVX512, 2 * line}
-	avx512.conversions[dtype.U8][dtype.F32] = linear{f32ToU8AVX512, f32ToU8StreamedAVX512, 2 * line}
 	return []*level{&avx2, &avx512}
 }

@@ -109,24 +109,6 @@ func f32ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 func f32ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
-func f32ToBF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToBF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToE4M3AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToE4M3StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToE5M2AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToE5M2StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
 func f16ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
@@ -137,18 +119,6 @@ func bf16ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func bf16ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func e4m3ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func e4m3ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func e5m2ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func e5m2ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func u8ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
@@ -187,10 +157,34 @@ func f32ToU8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 func f32ToU8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
-func f32ToF16AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+func f32ToBF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
-func f32ToF16StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+func f32ToBF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToE4M3AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToE4M3StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToE5M2AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToE5M2StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func e4m3ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func e4m3ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func e5m2ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func e5m2ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func f32ToBF16AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
@@ -211,18 +205,6 @@ func f32ToE5M2AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 func f32ToE5M2StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
-func f16ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f16ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func bf16ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func bf16ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
 func e4m3ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
@@ -233,42 +215,6 @@ func e5m2ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func e5m2ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func u8ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func u8ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func i64ToI32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func i64ToI32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f64ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f64ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToI32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToI32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToI8AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToI8StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToU8AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToU8StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func outside64AVX2(src *byte, blocks int, lo uint64, hi uint64) bool

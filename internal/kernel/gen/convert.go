@@ -16,21 +16,21 @@ type float8 struct{ fraction, bias, largest, nan uint32 }
 
 func conversions() {
 	e4m3, e5m2 := float8{3, 7, 0x7E, 0x7F}, float8{2, 15, 0x7B, 0x7E}
+	conversion("f32ToF16", avx2, 2, 4, narrowF16)
+	conversion("f16ToF32", avx2, 4, 2, widenF16)
+	conversion("bf16ToF32", avx2, 4, 2, widenBF16)
+	conversion("u8ToF32", avx2, 4, 1, widenU8)
+	conversion("i64ToI32", avx2, 4, 8, narrowI64)
+	conversion("f64ToF32", avx2, 4, 8, narrowF64)
+	conversion("f32ToI32", avx2, 4, 4, roundToI32)
+	conversion("f32ToI8", avx2, 1, 4, roundToBytes(build.VPACKSSWB))
+	conversion("f32ToU8", avx2, 1, 4, roundToBytes(build.VPACKUSWB))
 	for _, w := range []width{avx2, avx512} {
-		conversion("f32ToF16", w, 2, 4, narrowF16)
 		conversion("f32ToBF16", w, 2, 4, narrowBF16)
 		conversion("f32ToE4M3", w, 1, 4, e4m3.narrow)
 		conversion("f32ToE5M2", w, 1, 4, e5m2.narrow)
-		conversion("f16ToF32", w, 4, 2, widenF16)
-		conversion("bf16ToF32", w, 4, 2, widenBF16)
 		conversion("e4m3ToF32", w, 4, 1, e4m3.widen)
 		conversion("e5m2ToF32", w, 4, 1, e5m2.widen)
-		conversion("u8ToF32", w, 4, 1, widenU8)
-		conversion("i64ToI32", w, 4, 8, narrowI64)
-		conversion("f64ToF32", w, 4, 8, narrowF64)
-		conversion("f32ToI32", w, 4, 4, roundToI32)
-		conversion("f32ToI8", w, 1, 4, roundToBytes(build.VPACKSSWB))
-		conversion("f32ToU8", w, 1, 4, roundToBytes(build.VPACKUSWB))
 	}
 }
 
@@ -40,6 +40,10 @@ func conversion(name string, w width, dstSize, srcSize int, c converter) {
 	linear(name, w, step, step*srcSize/dstSize, func(b block) func() {
 		convert := c(w)
 		return func() {
+			// Stores fetch their lines one at a time, unless those are asked for early.
+			for i := 0; i < step && !b.streamed; i += line {
+				build.PREFETCHT0(at(b.dst).Offset(lookahead/4 + i))
+			}
 			for i := range step / int(w) {
 				b.store(convert(at(b.src).Offset(i*int(w)*srcSize/dstSize)), b.out(i))
 			}
@@ -60,15 +64,14 @@ func (w width) unweave(n int) func(reg.VecVirtual) reg.VecVirtual {
 func narrowF16(w width) func(operand.Mem) reg.VecVirtual {
 	const nearestEven = operand.U8(0)
 	return func(m operand.Mem) reg.VecVirtual {
-		lo := (w / 2).do(build.VCVTPS2PH, nearestEven, w.load(m))
-		return w.join(lo, (w/2).do(build.VCVTPS2PH, nearestEven, w.load(m.Offset(int(w)))))
+		lo := lane.do(build.VCVTPS2PH, nearestEven, w.load(m))
+		return join(lo, lane.do(build.VCVTPS2PH, nearestEven, w.load(m.Offset(int(w)))))
 	}
 }
 
 func narrowF64(w width) func(operand.Mem) reg.VecVirtual {
-	op := w.either(build.VCVTPD2PSY, build.VCVTPD2PS)
 	return func(m operand.Mem) reg.VecVirtual {
-		return w.join((w/2).do(op, m), (w/2).do(op, m.Offset(int(w))))
+		return join(lane.do(build.VCVTPD2PSY, m), lane.do(build.VCVTPD2PSY, m.Offset(int(w))))
 	}
 }
 

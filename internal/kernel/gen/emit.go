@@ -72,14 +72,10 @@ func (w width) or(a, b operand.Op) reg.VecVirtual {
 	return w.do(w.either(ternary(build.VPOR), build.VPORD), a, b)
 }
 
-// join returns the vector whose halves are lo and hi. Only hi may be in memory.
-func (w width) join(lo reg.VecVirtual, hi operand.Op) reg.VecVirtual {
-	out := w.vector()
-	if w == avx512 {
-		build.VINSERTI64X4(operand.U8(1), hi, lo.AsZ(), out)
-	} else {
-		build.VINSERTI128(operand.U8(1), hi, lo.AsY(), out)
-	}
+// join returns the vector whose two lanes are lo and hi. Only hi may be in memory.
+func join(lo reg.VecVirtual, hi operand.Op) reg.VecVirtual {
+	out := avx2.vector()
+	build.VINSERTI128(operand.U8(1), hi, lo.AsY(), out)
 	return out
 }
 

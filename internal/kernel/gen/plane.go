@@ -82,8 +82,8 @@ func transpose(size int, zipLow, zipHigh instruction) {
 					if i > 0 {
 						build.ADDQ(srcStride, from)
 					}
-					a := avx2.join(lane.load(source(from, 0)), source(from, 2))
-					b := avx2.join(lane.load(source(from, 1)), source(from, 3))
+					a := join(lane.load(source(from, 0)), source(from, 2))
+					b := join(lane.load(source(from, 1)), source(from, 3))
 					for h, zip := range pass {
 						halves[h] = append(halves[h], avx2.do(zip, b, a))
 					}

@@ -89,7 +89,7 @@ func split(name string, channels, kept int) {
 			for i := range in {
 				for c := range channels {
 					first := b.in(i * channels).Offset(c * int(lane))
-					in[i] = append(in[i], b.join(lane.load(first), first.Offset(channels*int(lane))))
+					in[i] = append(in[i], join(lane.load(first), first.Offset(channels*int(lane))))
 				}
 			}
 			for c := range kept {
