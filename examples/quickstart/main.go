@@ -1,0 +1,28 @@
+// Quickstart sends one batch of a larger buffer to a device.
+package main
+
+import (
+	"fmt"
+
+	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/pinned"
+	"github.com/tensormem/tensormem/view"
+)
+
+func main() {
+	dev := view.Must(hostdev.OpenEmulated()) // or hostdev.Open(0), for a GPU
+	defer func() { _ = dev.Close() }()       // closes the stream and the arena too
+	s := view.Must(dev.NewStream())
+	pin := view.Must(pinned.New(dev, arena.Options{}))
+
+	host := view.Must(view.New[float32](pin, 64, 128)) // once, for the largest batch
+	device := view.Must(view.Uninit[float32](dev, 64, 128))
+
+	batch := view.Must(host.Window(0, 3, 128)) // this request has 3 rows
+	batch.Set(42, 2, 0)
+	if err := hostdev.Upload(s, view.Must(device.Window(0, 3, 128)), batch); err != nil {
+		panic(err)
+	}
+	fmt.Println("sent", s.Stats().Uploaded, "of", host.Size(), "bytes") // sent 1536 of 32768 bytes
+}
