@@ -111,16 +111,16 @@ func New(o Options) (*Arena, error) {
 //
 // When memory is short it reclaims what finished transfers have let go, gives idle slabs back, asks for exactly what it needs,
 // and waits for transfers on blocks that were freed. Only then does it fail, with [ErrNoMemory].
-func (a *Arena) Allocate(size int) (view.Buffer, error) {
+func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
 	if uint(size-1) < uint(a.cacheMax) {
 		c := a.cache()
 		c.mu.Lock()
 		if c.credit >= int64(size) {
 			if l := c.take(a.round(size)); l != nil {
 				c.credit -= int64(size)
-				r := l.open(c, size)
+				l.open((*mem.Ref)(&b), c, size)
 				c.mu.Unlock()
-				return view.Buffer(r), nil
+				return b, nil
 			}
 		}
 		c.mu.Unlock()

@@ -95,11 +95,11 @@ func (a *Arena) flush() {
 }
 
 // charge counts size bytes as live, and hands l out.
-func (a *Arena) charge(l *lease, size int) (mem.Ref, error) {
+func (a *Arena) charge(l *lease, size int) (r mem.Ref, err error) {
 	c := a.cache()
 	c.mu.Lock()
 	if !a.closed && a.spend(c, int64(size)) {
-		r := l.open(c, size)
+		l.open(&r, c, size)
 		c.mu.Unlock()
 		return r, nil
 	}
@@ -113,7 +113,8 @@ func (a *Arena) charge(l *lease, size int) (mem.Ref, error) {
 	}
 	defer a.unlockAll()
 	a.chargeExactly(size)
-	return l.open(c, size), nil
+	l.open(&r, c, size)
+	return r, nil
 }
 
 // spend charges size bytes if that is sure not to make a new peak. c is locked.

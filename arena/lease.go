@@ -30,11 +30,11 @@ type lease struct {
 
 func (l *lease) start() uintptr { return l.region.Start() }
 
-// open hands l out. c is locked, and the size has been charged.
-func (l *lease) open(c *cache, size int) mem.Ref {
+// open hands l out as r. c is locked, and the size has been charged.
+func (l *lease) open(r *mem.Ref, c *cache, size int) {
 	c.allocs++
 	l.live, l.gen, l.size = true, l.Generation(), size
-	return l.Ref(l.gen, &l.region, 0, size)
+	r.Set(&l.Block, l.gen, &l.region, size)
 }
 
 // shut ends l's count towards Live. c is locked.

@@ -41,15 +41,15 @@ type chunk struct{ whole, ref mem.Ref }
 func NewScope(a view.Allocator) *Scope { return &Scope{from: a} }
 
 // Allocate implements [view.Allocator]. Most programs call [view.New] instead.
-func (s *Scope) Allocate(size int) (view.Buffer, error) {
+func (s *Scope) Allocate(size int) (b view.Buffer, err error) {
 	if size <= 0 || size > s.current.Size()-s.offset || s.current.Check() != nil {
 		if err := s.advance(size); err != nil {
 			return view.Buffer{}, fmt.Errorf("arena: scope: %w", err)
 		}
 	}
-	r := s.current.Borrow(s.offset, size)
+	(*mem.Ref)(&b).SetBorrowed(&s.current, s.offset, size)
 	s.offset += (size + s.mask) &^ s.mask
-	return view.Buffer(r), nil
+	return b, nil
 }
 
 // advance makes current a live chunk with room for size bytes.

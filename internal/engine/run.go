@@ -111,7 +111,7 @@ func (d *Device) fill(r mem.Ref, value byte) error {
 	if err := t.Layout().SetDense(0, r.Size()); err != nil {
 		return err
 	}
-	t.BindDense(r, dtype.U8)
+	t.BindDense(&r, dtype.U8)
 	last, err := d.fills.fill(&t, value)
 	if err != nil {
 		return err

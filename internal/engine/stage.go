@@ -181,7 +181,8 @@ func (t *transfer) downloadWhole(dst, src *tensor.Value) error {
 	var whole tensor.Padded
 	dense := whole.Valid()
 	*dense.Layout() = shape.Dense(src.Layout().Shape())
-	dense.BindDense(tensor.Unmanaged(make([]byte, src.Size())), src.DType())
+	pageable := tensor.Unmanaged(make([]byte, src.Size()))
+	dense.BindDense(&pageable, src.DType())
 	first := transfer{queue: t.queue, direction: driver.DeviceToHost}
 	if err := first.move(dense, src); err != nil {
 		t.touched = first.touched

@@ -95,10 +95,18 @@ const (
 // Generation returns the current generation of b, for its owner to build refs with.
 func (b *Block) Generation() uint64 { return b.state.Load() & genBits }
 
-// Ref returns a reference to size bytes, offset bytes into region, for one generation of b.
-func (b *Block) Ref(gen uint64, region *Region, offset, size int) Ref {
-	ptr, addr := region.at(offset, size)
-	return Ref{b, gen, ptr, addr, size, flags(region.Location)}
+// Set makes r a reference to the first size bytes of region, for one generation of b.
+//
+// Here and in Assign and SetBorrowed, a Ref is written field by field. A copy of the whole reads 16 bytes at a time, which
+// stalls when they have just been written 8 at a time, and those stalls were a third of the cost of an allocation.
+func (r *Ref) Set(b *Block, gen uint64, region *Region, size int) {
+	r.block, r.gen, r.size, r.flags = b, gen, size, flags(region.Location)
+	r.ptr, r.addr = region.at(0, size)
+}
+
+// Assign is *r = *from.
+func (r *Ref) Assign(from *Ref) {
+	r.block, r.gen, r.ptr, r.addr, r.size, r.flags = from.block, from.gen, from.ptr, from.addr, from.size, from.flags
 }
 
 // Check returns an error if r is stale.

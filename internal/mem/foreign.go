@@ -8,11 +8,12 @@ type foreign struct {
 
 // Foreign returns a reference to size bytes of outside memory. release, which may be nil, runs once: when the reference
 // has been freed and nothing holds it.
-func Foreign(place *Place, region Region, size int, release func()) Ref {
+func Foreign(place *Place, region Region, size int, release func()) (r Ref) {
 	f := &foreign{release: release}
 	f.Owner, f.Place = f, place
 	place.Lo, place.Hi = region.Start(), region.Start()+uintptr(size)
-	return f.Ref(0, &region, 0, size)
+	r.Set(&f.Block, 0, &region, size)
+	return r
 }
 
 // Free implements Owner.

@@ -118,10 +118,16 @@ func (r *Ref) SetReadOnly() { r.flags |= readOnly }
 func (r *Ref) IsBorrowed() bool { return r.block == nil || r.flags&borrowed != 0 }
 
 // Borrow returns size bytes of r, from offset, that Free leaves alone. They must lie within r.
-func (r *Ref) Borrow(offset, size int) Ref {
-	region := r.Region()
-	ptr, addr := region.at(offset, size)
-	return Ref{r.block, r.gen, ptr, addr, size, r.flags | borrowed}
+func (r *Ref) Borrow(offset, size int) (part Ref) {
+	part.SetBorrowed(r, offset, size)
+	return part
+}
+
+// SetBorrowed is *r = from.Borrow(offset, size).
+func (r *Ref) SetBorrowed(from *Ref, offset, size int) {
+	region := from.Region()
+	r.block, r.gen, r.size, r.flags = from.block, from.gen, size, from.flags|borrowed
+	r.ptr, r.addr = region.at(offset, size)
 }
 
 // Resize returns r with another size, for an owner that has grown the allocation in place.

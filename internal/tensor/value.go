@@ -94,7 +94,10 @@ func (t *Value) Bind(ref mem.Ref, dt dtype.DType) error {
 }
 
 // BindDense is Bind for a caller that has found the dense layout, from position 0, to fit the buffer.
-func (t *Value) BindDense(ref mem.Ref, dt dtype.DType) { t.ref, t.dtype = ref, dt }
+func (t *Value) BindDense(ref *mem.Ref, dt dtype.DType) {
+	t.ref.Assign(ref)
+	t.dtype = dt
+}
 
 // Plain reports whether every layout derived from t's is valid as it is.
 func (t *Value) Plain() bool { return t.dtype.Bits() >= 8 }
