@@ -114,16 +114,9 @@ func New(o Options) (*Arena, error) {
 func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
 	if uint(size-1) < uint(a.cacheMax) {
 		c := a.cache()
-		c.mu.Lock()
-		if c.credit >= int64(size) {
-			if l := c.take(a.round(size)); l != nil {
-				c.credit -= int64(size)
-				l.open((*mem.Ref)(&b), c, size)
-				c.mu.Unlock()
-				return b, nil
-			}
+		if c.unpark((*mem.Ref)(&b), size) || c.reuse(a, (*mem.Ref)(&b), size) {
+			return b, nil
 		}
-		c.mu.Unlock()
 	}
 	r, err := a.allocate(size)
 	if err != nil {
@@ -147,10 +140,10 @@ func (a *Arena) Grow(b view.Buffer, size int) (grown view.Buffer, ok bool) {
 	}
 	a.lockAll()
 	defer a.unlockAll()
-	if r.Check() != nil || l.span == nil || r.Address() != l.start() {
+	if a.flush(); r.Check() != nil || l.span == nil || r.Address() != l.start() {
 		return b, false
 	}
-	if a.flush(); !a.heap.Grow(l.span, a.round(size)) {
+	if !a.heap.Grow(l.span, a.round(size)) {
 		return b, false
 	}
 	if size > l.size {
@@ -208,7 +201,7 @@ func (a *Arena) shut() (live []liveBlock, first bool) {
 	if a.closed {
 		return nil, false
 	}
-	a.closed = true
+	a.closed, a.spare = true, nil
 	a.flush()
 	a.pardon(0)
 	for _, l := range a.leases {

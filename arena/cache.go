@@ -21,6 +21,9 @@ const (
 // It also keeps credit: bytes that were freed here and are still counted in the arena's charged. Spending credit cannot
 // take Live above charged, and charged never exceeds Peak, so both stay exact with no shared counter.
 type cache struct {
+	seats [cacheSeats]seat
+	wary  int // repeats to let pass before another block is seated
+
 	mu            sync.Mutex
 	credit        int64
 	allocs, frees int64
@@ -36,6 +39,25 @@ func newCaches() []cache {
 
 // cache returns the current processor's cache. Any other would be as correct.
 func (a *Arena) cache() *cache { return &a.caches[processor()&(len(a.caches)-1)] }
+
+// reuse hands out a cached block as r, if there is one of this size and the credit to pay for it.
+func (c *cache) reuse(a *Arena, r *mem.Ref, size int) bool {
+	c.mu.Lock()
+	if c.credit < int64(size) {
+		c.collect(a)
+	}
+	var l *lease
+	if c.credit >= int64(size) {
+		l = c.take(a.round(size))
+	}
+	if l != nil {
+		c.credit -= int64(size)
+		l.open(r, c, size)
+		c.offerSeat(a, l)
+	}
+	c.mu.Unlock()
+	return l != nil
+}
 
 // take removes the newest block of exactly this size.
 func (c *cache) take(size int) *lease {
@@ -87,6 +109,7 @@ func (a *Arena) unlockAll() {
 
 // flush gives every cached block back to the heap. All is locked.
 func (a *Arena) flush() {
+	a.unseatAll()
 	for k := range a.caches {
 		for c := &a.caches[k]; c.n > 0; {
 			a.merge(c.remove(c.n - 1))
@@ -136,6 +159,7 @@ func (a *Arena) spend(c *cache, size int64) bool {
 
 // chargeExactly calls in all credit, which leaves charged equal to Live, and adds size. All is locked.
 func (a *Arena) chargeExactly(size int) {
+	a.unseatAll()
 	for k := range a.caches {
 		a.charged -= a.caches[k].credit
 		a.caches[k].credit = 0

@@ -2,6 +2,7 @@ package arena
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"github.com/tensormem/tensormem/internal/carve"
 	"github.com/tensormem/tensormem/internal/mem"
@@ -19,10 +20,14 @@ type lease struct {
 	region mem.Region
 	index  int // in arena.leases
 
-	// Set under a cache's lock.
+	// Guarded by the lock of the cache that handed it out, which also takes it back.
+	home *cache
+	seat *seat // set while the block is sticky
 	live bool
 	gen  uint64
 	size int // as requested
+
+	seated atomic.Int64 // size, for those who look at its seat with no lock
 
 	draining bool // under the arena's lock
 	fenced   bool // guard mode has protected some of its pages
@@ -33,7 +38,7 @@ func (l *lease) start() uintptr { return l.region.Start() }
 // open hands l out as r. c is locked, and the size has been charged.
 func (l *lease) open(r *mem.Ref, c *cache, size int) {
 	c.allocs++
-	l.live, l.gen, l.size = true, l.Generation(), size
+	l.home, l.live, l.gen, l.size = c, true, l.Generation(), size
 	r.Set(&l.Block, l.gen, &l.region, size)
 }
 
@@ -94,8 +99,10 @@ func (a *Arena) merge(l *lease) {
 	a.leases[last].index = l.index
 	a.leases[l.index], a.leases[last] = a.leases[last], nil
 	a.leases = a.leases[:last]
-	l.span, l.region = nil, mem.Region{}
-	if !a.place.Guard { // a traced record keeps its story for the stale views
+	l.span = nil
+	// A traced record keeps its story for the stale views. One that Close ended may still be read by an unpark that it overtook.
+	if !a.place.Guard && !a.closed {
+		l.region = mem.Region{}
 		a.spare = append(a.spare, l)
 	}
 }
@@ -122,7 +129,7 @@ func (a *Arena) giveBack(l *lease) {
 // Free implements mem.Owner.
 func (l *lease) Free() {
 	a := l.arena
-	c := a.cache()
+	c := l.home
 	c.mu.Lock()
 	l.shut(c)
 	cached := uint(l.size-1) < uint(a.cacheMax) && !a.closed
@@ -138,9 +145,12 @@ func (l *lease) Free() {
 // Drain implements mem.Owner.
 func (l *lease) Drain() {
 	a := l.arena
-	c := a.cache()
+	c := l.home
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if l.seat != nil {
+		c.unseat(l)
+	}
 	l.shut(c)
 	a.mu.Lock()
 	defer a.mu.Unlock()

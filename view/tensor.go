@@ -137,17 +137,7 @@ func (t Tensor) Fill(x float64) error {
 	return fill(&t, x)
 }
 
-func fill[T dtype.Element](t *Tensor, x T) error {
-	var src tensor.Padded
-	one := src.Valid()
-	if err := one.Layout().Broadcast(t.Shape().Dims()...); err != nil {
-		return failed("fill", err)
-	}
-	if err := one.Bind(tensor.Unmanaged([]T{x}), dtype.Of[T]()); err != nil {
-		return failed("fill", err)
-	}
-	return failed("fill", tensor.Copy(t.value(), &src, true))
-}
+func fill[T dtype.Element](t *Tensor, x T) error { return failed("fill", tensor.Fill(t.value(), x)) }
 
 // Reinterpret returns a view of the same bytes as another dtype, converting nothing. If the element size changes, the last
 // axis must be contiguous and changes length, and no length or stride is ever rounded.

@@ -30,8 +30,10 @@ const (
 	busy     = 1 << 0 // host access must consult the ledger
 	watched  = 1 << 1 // the end of this generation has listeners or children
 	draining = 1 << 2 // freed, and not yet reclaimed
-	oneHold  = 1 << 3
-	oneGen   = 1 << 23
+	sticky   = 1 << 3 // a clean Free only parks the block: see park.go
+	parked   = 1 << 4
+	oneHold  = 1 << 5
+	oneGen   = 1 << 24
 	holdBits = oneGen - oneHold
 	genBits  = ^uint64(oneGen - 1)
 
@@ -39,7 +41,8 @@ const (
 	maxHolds = holdBits / 2 &^ (oneHold - 1)
 )
 
-// Owner takes a block's memory back. For each generation it gets either Free, or Drain and later Reclaim.
+// Owner takes a block's memory back. For each generation it gets either Free, or Drain and later Reclaim,
+// unless it has made the block sticky.
 type Owner interface {
 	// Free says that the block was freed and its memory is unused.
 	Free()
@@ -132,27 +135,36 @@ func (r *Ref) Free() error {
 
 // End ends a generation of b, unless it has ended already.
 func (b *Block) End(gen uint64, cause Cause) error {
-	if b.state.CompareAndSwap(gen, gen+oneGen) {
-		b.acquireHolds()
-		b.Owner.Free()
-		return nil
-	}
 	for {
-		s := b.state.Load()
-		if s&genBits != gen {
+		switch s := b.state.Load(); {
+		case s == gen|sticky:
+			b.acquireHolds()
+			if b.state.CompareAndSwap(s, (s+oneGen)|parked) {
+				return nil
+			}
+		case s == gen:
+			if b.state.CompareAndSwap(s, s+oneGen) {
+				b.acquireHolds()
+				b.Owner.Free()
+				return nil
+			}
+		case s&genBits != gen:
 			return b.stale()
-		}
-		if b.state.CompareAndSwap(s, (s+oneGen+oneHold)|draining) {
-			break
+		case b.state.CompareAndSwap(s, (s+oneGen+oneHold)|draining):
+			b.drain(cause)
+			return nil
 		}
 	}
+}
+
+// drain follows the end of a generation that was held or watched, and drops the hold that End took.
+func (b *Block) drain(cause Cause) {
 	if s := b.sites.Load(); s != nil {
 		b.sites.Store(&sites{allocated: s.allocated, freed: Callers()})
 	}
 	b.Owner.Drain()
 	b.notify(cause)
 	b.Drop()
-	return nil
 }
 
 // notify tells listeners and children that the generation has ended.

@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"sync"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -52,6 +53,21 @@ func Copy(dst *Value, src *Padded, convert bool) error {
 	}
 	written.Settle(err)
 	return err
+}
+
+// scalars holds room for one element of any dtype. A kernel's source escapes, so it cannot be on the stack.
+var scalars = sync.Pool{New: func() any { return new(complex128) }}
+
+// Fill sets every element of dst to x, converted if dst has another dtype.
+func Fill[T dtype.Element](dst *Value, x T) error {
+	room := scalars.Get().(*complex128)
+	defer scalars.Put(room)
+	*(*T)(unsafe.Pointer(room)) = x
+	src := Padded{valid: Value{ref: mem.Unmanaged(unsafe.Pointer(room), int(unsafe.Sizeof(x))), dtype: dtype.Of[T]()}}
+	if err := src.valid.layout.Broadcast(dst.layout.Shape().Dims()...); err != nil {
+		return err
+	}
+	return Copy(dst, &src, dst.dtype != src.valid.dtype)
 }
 
 // Settle records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success mends it.
