@@ -112,9 +112,9 @@ func New(o Options) (*Arena, error) {
 // When memory is short it reclaims what finished transfers have let go, gives idle slabs back, asks for exactly what it needs,
 // and waits for transfers on blocks that were freed. Only then does it fail, with [ErrNoMemory].
 func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
-	if uint(size-1) < uint(a.cacheMax) {
+	if uint(size) <= largest && !a.place.Guard {
 		c := a.cache()
-		if c.unpark((*mem.Ref)(&b), size) || c.reuse(a, (*mem.Ref)(&b), size) {
+		if c.unpark((*mem.Ref)(&b), size) || c.serve(a, (*mem.Ref)(&b), size) {
 			return b, nil
 		}
 	}

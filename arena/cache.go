@@ -40,23 +40,32 @@ func newCaches() []cache {
 // cache returns the current processor's cache. Any other would be as correct.
 func (a *Arena) cache() *cache { return &a.caches[processor()&(len(a.caches)-1)] }
 
-// reuse hands out a cached block as r, if there is one of this size and the credit to pay for it.
-func (c *cache) reuse(a *Arena, r *mem.Ref, size int) bool {
+// serve hands out a block as r, from the cache or else from the heap, unless that needs a new slab or makes a new peak.
+func (c *cache) serve(a *Arena, r *mem.Ref, size int) bool {
+	need := a.round(size)
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.credit < int64(size) {
 		c.collect(a)
 	}
-	var l *lease
-	if c.credit >= int64(size) {
-		l = c.take(a.round(size))
+	if a.closed || !a.fund(c, int64(size)) {
+		return false
 	}
-	if l != nil {
-		c.credit -= int64(size)
-		l.open(r, c, size)
+	l := c.take(need)
+	repeats := l != nil
+	if !repeats {
+		a.mu.Lock()
+		l = a.cut(need)
+		a.mu.Unlock()
+	}
+	if l == nil {
+		return false
+	}
+	c.credit -= int64(size)
+	if l.open(r, c, size); repeats {
 		c.offerSeat(a, l)
 	}
-	c.mu.Unlock()
-	return l != nil
+	return true
 }
 
 // take removes the newest block of exactly this size.
@@ -83,10 +92,14 @@ func (c *cache) remove(k int) *lease {
 func (c *cache) put(a *Arena, l *lease, size int) {
 	if c.n == cacheBlocks || c.bytes+size > cacheBytes {
 		a.mu.Lock()
-		for c.n > cacheBlocks/2 || c.bytes+size > cacheBytes {
-			a.merge(c.remove(0))
+		old := 0
+		for ; c.n-old > cacheBlocks/2 || c.bytes+size > cacheBytes; old++ {
+			a.merge(c.leases[old])
+			c.bytes -= c.sizes[old]
 		}
 		a.mu.Unlock()
+		copy(c.sizes[:], c.sizes[old:c.n])
+		c.n = copy(c.leases[:], c.leases[old:c.n])
 	}
 	c.sizes[c.n], c.leases[c.n] = size, l
 	c.n++
@@ -119,32 +132,22 @@ func (a *Arena) flush() {
 
 // charge counts size bytes as live, and hands l out.
 func (a *Arena) charge(l *lease, size int) (r mem.Ref, err error) {
-	c := a.cache()
-	c.mu.Lock()
-	if !a.closed && a.spend(c, int64(size)) {
-		l.open(&r, c, size)
-		c.mu.Unlock()
-		return r, nil
-	}
-	c.mu.Unlock()
-
 	a.lockAll()
 	if a.closed {
 		a.unlockAll()
 		a.giveBack(l)
-		return mem.Ref{}, ErrClosed
+		return r, ErrClosed
 	}
 	defer a.unlockAll()
 	a.chargeExactly(size)
-	l.open(&r, c, size)
+	l.open(&r, a.cache(), size)
 	return r, nil
 }
 
-// spend charges size bytes if that is sure not to make a new peak. c is locked.
-func (a *Arena) spend(c *cache, size int64) bool {
+// fund tops c's credit up to size bytes, if spending that is sure not to make a new peak. c is locked.
+func (a *Arena) fund(c *cache, size int64) bool {
 	short := size - c.credit
 	if short <= 0 {
-		c.credit = -short
 		return true
 	}
 	a.mu.Lock()
@@ -153,7 +156,7 @@ func (a *Arena) spend(c *cache, size int64) bool {
 		return false
 	}
 	a.charged += short
-	c.credit = 0
+	c.credit = size
 	return true
 }
 

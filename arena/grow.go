@@ -36,13 +36,6 @@ func (a *Arena) overLimit() error {
 
 // find returns a lease of need bytes, by the cheapest means that works.
 func (a *Arena) find(need int) (*lease, error) {
-	c := a.cache()
-	c.mu.Lock()
-	l := c.take(need)
-	c.mu.Unlock()
-	if l != nil {
-		return l, nil
-	}
 	a.mu.Lock()
 	l, waiting := a.cut(need), a.stats.Waiting > 0
 	a.mu.Unlock()
