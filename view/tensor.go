@@ -3,7 +3,7 @@ package view
 import (
 	"fmt"
 	"io"
-	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -64,16 +64,31 @@ func (t Tensor) Free() error { return free(t.value().Ref()) }
 
 // Hold keeps the memory from being reused or unmapped until release is called, even if it is freed or its allocator is
 // closed meanwhile. It is for an outside consumer that has been given the address. Views still go stale. Calling
-// release again does nothing.
+// release again does nothing. A caller that only calls or defers release makes no heap allocation.
 func (t Tensor) Hold() (release func(), err error) {
-	r := *t.value().Ref()
-	if err = t.value().Check(); err == nil {
-		err = r.Hold()
+	h := new(hold) // on the caller's stack, as long as this function is small enough to inline
+	return h.drop, h.take(&t)
+}
+
+type hold struct {
+	ref  mem.Ref
+	held atomic.Bool
+}
+
+func (h *hold) take(t *Tensor) error {
+	h.ref = *t.value().Ref()
+	err := t.value().Check()
+	if err == nil {
+		err = h.ref.Hold()
 	}
-	if err != nil {
-		return nil, failed("hold", err)
+	h.held.Store(err == nil)
+	return failed("hold", err)
+}
+
+func (h *hold) drop() {
+	if h.held.Swap(false) {
+		h.ref.Drop()
 	}
-	return sync.OnceFunc(r.Drop), nil
 }
 
 // Wait returns when no transfer stands in the way of using t from outside this library: for reading if t is read-only,
