@@ -36,15 +36,15 @@ func Parse(text string) (Shape, error) {
 			return Shape{}, nil
 		}
 	}
-	separator := " "
-	if at := strings.IndexAny(body, ",x"); at >= 0 {
-		separator, body = body[at:at+1], strings.TrimSuffix(body, ",")
+	fields := strings.FieldsSeq(body)
+	switch {
+	case body == "" || strings.Contains(body, ","):
+		fields = strings.SplitSeq(strings.TrimSuffix(body, ","), ",")
+	case strings.Contains(body, "x"):
+		fields = strings.SplitSeq(body, "x")
 	}
 	var dims []int
-	for field := range strings.SplitSeq(body, separator) {
-		if field == "" && separator == " " && body != "" {
-			continue
-		}
+	for field := range fields {
 		if len(dims) == MaxRank {
 			return Shape{}, fmt.Errorf("shape: parse %.80q: more than %d axes: %w", text, MaxRank, ErrInvalid)
 		}
