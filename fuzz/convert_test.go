@@ -1,0 +1,123 @@
+package fuzz
+
+import (
+	"math/big"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/model"
+	"github.com/tensormem/tensormem/view"
+)
+
+// FuzzConvert converts between any two dtypes, on the host or during a transfer, against exact arithmetic. Its seeds
+// have every pair.
+func FuzzConvert(f *testing.F) {
+	r := newRig(f)
+	for pair := range len(formats) * len(formats) {
+		f.Add(append([]byte{byte(pair / len(formats)), byte(pair % len(formats))}, model.Noise(uint64(pair), 400)...))
+	}
+	onTapes(f, 200, func(t *testing.T, tape *model.Tape) {
+		p := model.Pick(tape.Pick)
+		c := conversion{rig: r, t: t, to: model.One(p, formats...), from: model.One(p, formats...)}
+		c.route = model.One(p, view.Host, view.Host, view.Host, view.Host, view.Pinned, view.Device)
+		c.paired = p.Rarely(3)
+		codes := make([]uint64, model.One(p, 2, 70, 1, 9, 17, 33, 64, 131))
+		for n := range codes {
+			codes[n] = c.draw(p)
+		}
+		c.check(codes)
+	})
+}
+
+type conversion struct {
+	*rig
+	t        *testing.T
+	to, from format
+	route    view.Location // of the destination; Pinned is a download and Device an upload
+	paired   bool          // float32 and float64 stand for the complex types
+}
+
+// draw returns a code of the source: any at all, or one next to a value of the destination or to a tie between two.
+func (c *conversion) draw(p model.Pick) uint64 {
+	bits := rand.NewPCG(uint64(p(1<<16)), 0).Uint64()
+	if p.Rarely(3) {
+		return model.One(p, bits, bits>>p(64), c.from.top(), c.from.top()-1, c.from.largest+1, c.from.mask()) & c.from.mask()
+	}
+	near := model.One(p, bits, bits>>p(64), c.to.largest, c.to.top()|c.to.largest, c.to.top()-1, c.to.top(), c.to.mask()) & c.to.mask()
+	x := c.to.decode(near)
+	if x != nil && !x.IsInf() && p(2) == 0 {
+		half := big.NewFloat(model.One(p, 0.5, -0.5))
+		if c.to.IsFloat() {
+			half.SetMantExp(half, max(x.MantExp(nil)-1, c.to.least())-c.to.fraction)
+		}
+		x.Add(x, half)
+	}
+	code, _ := c.from.encode(x)
+	return (code + uint64(model.One(p, 0, 1, -1))) & c.from.mask()
+}
+
+// check converts codes. If some are refused, nothing may be written, and the rest are then converted without them.
+func (c *conversion) check(codes []uint64) {
+	want, accepted := make([]uint64, len(codes)), slices.Clone(codes)
+	for n, code := range codes {
+		var ok bool
+		if want[n], ok = c.to.encode(c.from.decode(code)); !ok {
+			want[n], accepted[n] = 0, 0
+		} else if c.to == c.from && c.to.IsFloat() {
+			want[n] = code // nothing is converted, so an infinity does not saturate
+		}
+	}
+	size, _ := c.to.Size(len(codes))
+	canary := model.Noise(3, size+16)
+	if !slices.Equal(codes, accepted) {
+		got, err := c.run(canary, codes)
+		require.ErrorIs(c.t, err, view.ErrValue, "%s %#x to %s", c.from, codes, c.to)
+		require.Equal(c.t, canary, got, "a refused conversion wrote")
+	}
+	got, err := c.run(canary, accepted)
+	require.NoError(c.t, err, "%s %#x to %s", c.from, accepted, c.to)
+	require.Equal(c.t, canary[size:], got[size:], "the bytes after the destination")
+	for n := range codes {
+		code := c.to.unpack(got, n)
+		if code != want[n] && (c.to.decode(code) != nil || c.to.decode(want[n]) != nil) {
+			c.t.Fatalf("element %d of %d: %s %#x (%v) became %s %#x, and the model has %#x",
+				n, len(codes), c.from, accepted[n], c.from.decode(accepted[n]), c.to, code, want[n])
+		}
+	}
+}
+
+// run converts into a buffer that holds before, and returns all of that buffer.
+func (c *conversion) run(before []byte, codes []uint64) ([]byte, error) {
+	s, to, from, n := c.streams[0], c.to.DType, c.from.DType, len(codes)
+	complexOf := map[dtype.DType]dtype.DType{dtype.F32: dtype.C64, dtype.F64: dtype.C128}
+	if c.paired && n%2 == 0 && complexOf[to] != 0 && complexOf[from] != 0 {
+		to, from, n = complexOf[to], complexOf[from], n/2
+	}
+	place := func(where view.Location, data []byte, dt dtype.DType) (raw, typed view.Tensor) {
+		raw = view.Must(view.UninitTensor(c.memory[where], dtype.U8, len(data)))
+		c.t.Cleanup(func() { require.NoError(c.t, raw.Free()) })
+		require.NoError(c.t, move(s, raw, bytesOf(data).Padded()))
+		return raw, view.Must(model.Layout{Dims: []int{n}, Strides: []int{1}}.Over(raw.Buffer(), dt))
+	}
+	raw, dst := place(c.route, before, to)
+	source := view.Host
+	if c.route == view.Pinned {
+		source = view.Device
+	}
+	_, src := place(source, c.from.pack(codes), from)
+	var err error
+	switch c.route {
+	case view.Host:
+		err = view.Convert(dst, src)
+	case view.Pinned:
+		err = hostdev.Download(s, dst, src, hostdev.Convert)
+	case view.Device:
+		err = hostdev.Upload(s, dst, src, hostdev.Convert)
+	}
+	return contents(c.t, s, raw), err
+}
