@@ -1,0 +1,264 @@
+package hostdev
+
+import (
+	"fmt"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/engine"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/view"
+)
+
+// Request is one use of a [Bindings]: set the inputs, upload, run, download, read the outputs. Outputs are sized at any point
+// before the download. A step that is skipped is an error, so an earlier request's data cannot pass for this one's.
+//
+// It is a plain value, and the zero value has ended. Its views share the bindings' memory, which the next request reuses:
+// clone what must outlive it.
+type Request struct {
+	bindings *Bindings
+	number   uint64
+}
+
+// Begin ends the current request and starts another, in which nothing is set. It never waits: program order keeps the new
+// request's data behind the transfers of the old.
+func (b *Bindings) Begin() Request {
+	for _, s := range b.slots {
+		s.forget()
+	}
+	b.request, b.results = b.request+1, false
+	return Request{b, b.request}
+}
+
+func (r Request) check() error {
+	switch {
+	case r.bindings != nil && r.bindings.closed.Load():
+		return errBindingsClosed
+	case r.bindings == nil || r.number != r.bindings.request:
+		return ErrRequestEnded
+	}
+	return nil
+}
+
+// find returns the slot of a name, if it has some of a role.
+func (r Request) find(name string, role Role) (*slot, error) {
+	if err := r.check(); err != nil {
+		return nil, err
+	}
+	s := r.bindings.named[name]
+	switch {
+	case s == nil:
+		return nil, fmt.Errorf("none of the %d bindings is %q: %w", len(r.bindings.slots), name, ErrUnknownName)
+	case s.role&role == 0:
+		return nil, fmt.Errorf("%q is an %s, not an %s: %w", name, s.role, role, ErrUnknownName)
+	}
+	return s, nil
+}
+
+// SetInput gives an input or an in-out its shape, and returns the tensor to fill: the start of its host side, or of its device
+// side if it has no other. That is dense unless the caller bound a strided one, and holds whatever the memory held.
+func (r Request) SetInput(name string, dims ...int) (view.Tensor, error) {
+	return r.setInput(name, dtype.Invalid, dims)
+}
+
+// Input is [Request.SetInput] as a typed view.
+func Input[T dtype.Element](r Request, name string, dims ...int) (view.View[T], error) {
+	t, err := r.setInput(name, dtype.Of[T](), dims)
+	if err != nil {
+		return view.View[T]{}, err
+	}
+	return view.As[T](t)
+}
+
+func (r Request) setInput(name string, as dtype.DType, dims []int) (view.Tensor, error) {
+	s, err := r.find(name, In)
+	if err != nil {
+		return view.Tensor{}, failed("set input", err)
+	}
+	if as != dtype.Invalid && as != s.dtype {
+		err = fmt.Errorf("it is %s, not %s: %w", s.dtype, as, view.ErrDType)
+	} else {
+		err = s.cut(&s.in, dims)
+	}
+	if err != nil {
+		return view.Tensor{}, failed(fmt.Sprintf("set input %q", name), err)
+	}
+	s.done = s.done&^uploaded | inputSet
+	r.bindings.forgetResults() // they came from other inputs
+	if s.deviceOnly {
+		return s.in.device, nil
+	}
+	return s.in.host, nil
+}
+
+// forgetResults makes every output wait for another run.
+func (b *Bindings) forgetResults() {
+	if !b.results {
+		return
+	}
+	b.results = false
+	for _, s := range b.slots {
+		s.done &^= produced | downloaded
+	}
+}
+
+// SetOutput gives an output its shape: before, during or after the run. Its elements are the first of its memory, dense in that
+// shape. An in-out needs this only if it comes back in another shape than it went.
+func (r Request) SetOutput(name string, dims ...int) error {
+	s, err := r.find(name, Out)
+	if err != nil {
+		return failed("set output", err)
+	}
+	if err := s.cut(&s.out, dims); err != nil {
+		return failed(fmt.Sprintf("set output %q", name), err)
+	}
+	s.done = s.done&^downloaded | outputSet
+	return nil
+}
+
+// Device returns the device side of an uploaded input or a sized output, in this request's shape. It is for [Copy], or for a
+// [Stream.Run] of some of the bindings. Whoever asks for an output this way answers for writing it.
+func (r Request) Device(name string) (view.Tensor, error) {
+	s, err := r.find(name, InOut)
+	if err == nil {
+		err = s.reached(uploaded)
+	}
+	if err != nil {
+		return view.Tensor{}, failed("device tensor", err)
+	}
+	if s.role != In {
+		s.done, r.bindings.results = s.done|produced, true
+	}
+	return s.result().device, nil
+}
+
+// Run is [Stream.Run] for all of the bindings, once the inputs are uploaded. Launch.Reads has the inputs, and Launch.Writes the
+// outputs and in-outs, each in the order of their declaration. The addresses are the same in every request, and each has room
+// for its largest shape. If launch fails, the outputs cannot be downloaded.
+func (r Request) Run(s *Stream, launch func(Launch) error) error {
+	if err := r.ready(s, In, uploaded); err != nil {
+		return failed("run", err)
+	}
+	b := r.bindings
+	b.forgetResults()
+	finished := false
+	defer func() {
+		if !finished && r.check() == nil {
+			b.forgetResults() // launch may have asked for device tensors
+		}
+	}()
+	if err := s.Run(b.reads, b.writes, launch); err != nil {
+		return err
+	}
+	if err := r.check(); err != nil {
+		return failed("run", err)
+	}
+	for _, o := range b.slots {
+		o.done |= produced
+	}
+	finished, b.results = true, true
+	return nil
+}
+
+// ready fails unless the request has got as far as a step with every slot that has a role.
+func (r Request) ready(s *Stream, role Role, step steps) error {
+	if s == nil {
+		return errNoStream
+	}
+	if err := r.check(); err != nil {
+		return err
+	}
+	for _, o := range r.bindings.slots {
+		// An output that stays on the device needs no shape until it is asked for.
+		if o.role&role != 0 && !(role == Out && o.deviceOnly) {
+			if err := o.reached(step); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Upload sends every input and in-out in this request's shape, and returns when the data has arrived. All must be set. Those
+// that are dense and pinned share one driver call where [Info].BatchCopies is true, and otherwise take one each.
+func (r Request) Upload(s *Stream) error { return r.transfer(s, driver.HostToDevice, true) }
+
+// UploadAsync is [Request.Upload], but returns once the copies are queued.
+func (r Request) UploadAsync(s *Stream) error { return r.transfer(s, driver.HostToDevice, false) }
+
+// Download brings back every output and in-out that has a host side, with driver calls as for [Request.Upload], and returns when
+// the data has arrived. All must be sized.
+func (r Request) Download(s *Stream) error { return r.transfer(s, driver.DeviceToHost, true) }
+
+// DownloadAsync is [Request.Download], but returns once the copies are queued. Checked access to the outputs waits for them.
+func (r Request) DownloadAsync(s *Stream) error { return r.transfer(s, driver.DeviceToHost, false) }
+
+func (r Request) transfer(s *Stream, direction driver.Direction, wait bool) error {
+	// An upload replaces whatever a run has left in an in-out.
+	op, role, needed, step, undone := "upload inputs", In, inputSet, uploaded, uploaded|produced|downloaded
+	if direction == driver.DeviceToHost {
+		op, role, needed, step, undone = "download outputs", Out, produced, downloaded, downloaded
+	}
+	if err := r.ready(s, role, needed); err != nil {
+		return failed(op, err)
+	}
+	b := r.bindings
+	b.gather(role)
+	last, culprit, err := s.queue.TransferAll(direction, b.pairs)
+	if err == nil && wait && last.Lane != nil {
+		err = last.Lane.Wait(last.Seq)
+	}
+	for _, o := range b.moving {
+		if o.done &^= undone; err == nil {
+			o.done |= step
+		}
+	}
+	if err != nil && culprit >= 0 {
+		err = fmt.Errorf("%q: %w", b.moving[culprit].name, err)
+	}
+	return failed(op, err)
+}
+
+// gather lists the copies of the inputs, or of the outputs.
+func (b *Bindings) gather(role Role) {
+	b.pairs, b.moving = b.pairs[:0], b.moving[:0]
+	for _, s := range b.slots {
+		if s.role&role == 0 || s.deviceOnly {
+			continue
+		}
+		dst, src := &s.in.device, &s.in.host
+		if role == Out {
+			dst, src = &s.result().host, &s.result().device
+		}
+		b.pairs = append(b.pairs, engine.Pair{Dst: *inside(dst), Src: tensor.Padded(src.Padded())})
+		b.moving = append(b.moving, s)
+	}
+}
+
+// Output returns a downloaded output or in-out in this request's shape, or its device side if it has no other.
+func (r Request) Output(name string) (view.Tensor, error) {
+	s, err := r.find(name, Out)
+	if err == nil {
+		err = s.reached(downloaded)
+	}
+	switch {
+	case err != nil:
+		return view.Tensor{}, failed("output", err)
+	case s.deviceOnly:
+		return s.result().device, nil
+	}
+	return s.result().host, nil
+}
+
+// Output is [Request.Output] as a typed view.
+func Output[T dtype.Element](r Request, name string) (view.View[T], error) {
+	t, err := r.Output(name)
+	if err != nil {
+		return view.View[T]{}, err
+	}
+	v, err := view.As[T](t)
+	if err != nil {
+		return v, failed(fmt.Sprintf("output %q", name), err)
+	}
+	return v, nil
+}
