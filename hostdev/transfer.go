@@ -19,26 +19,22 @@ const Convert Option = 1
 // Upload copies src, in host or pinned memory, to dst on the stream's device, and returns when the data has arrived. Their
 // shapes must be equal, and so must their dtypes without [Convert].
 func Upload[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
-	to, from := dst.Tensor(), src.Padded()
-	return s.transfer(driver.HostToDevice, &to, &from, options, true)
+	return transfer(s, driver.HostToDevice, &dst, &src, options, true)
 }
 
 // UploadAsync is [Upload], but returns once the copy is queued.
 func UploadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
-	to, from := dst.Tensor(), src.Padded()
-	return s.transfer(driver.HostToDevice, &to, &from, options, false)
+	return transfer(s, driver.HostToDevice, &dst, &src, options, false)
 }
 
 // Download copies src, on the stream's device, to dst in host or pinned memory, and returns when the data has arrived.
 func Download[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
-	to, from := dst.Tensor(), src.Padded()
-	return s.transfer(driver.DeviceToHost, &to, &from, options, true)
+	return transfer(s, driver.DeviceToHost, &dst, &src, options, true)
 }
 
 // DownloadAsync is [Download], but returns once the copy is queued, unless it has to be staged. Checked access to dst waits for it.
 func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
-	to, from := dst.Tensor(), src.Padded()
-	return s.transfer(driver.DeviceToHost, &to, &from, options, false)
+	return transfer(s, driver.DeviceToHost, &dst, &src, options, false)
 }
 
 // Copy copies between device tensors, and returns when the data has arrived. One of them may be on another device than the
@@ -47,14 +43,12 @@ func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, optio
 // It launches no kernel, so it cannot convert, and a pair of layouts that no 3D copy describes takes many driver calls: one for
 // each row of a transposition, and one for each element of a reversal.
 func Copy[D view.Operand, S view.Source](s *Stream, dst D, src S) error {
-	to, from := dst.Tensor(), src.Padded()
-	return s.transfer(driver.DeviceToDevice, &to, &from, nil, true)
+	return transfer(s, driver.DeviceToDevice, &dst, &src, nil, true)
 }
 
 // CopyAsync is [Copy], but returns once the copy is queued.
 func CopyAsync[D view.Operand, S view.Source](s *Stream, dst D, src S) error {
-	to, from := dst.Tensor(), src.Padded()
-	return s.transfer(driver.DeviceToDevice, &to, &from, nil, false)
+	return transfer(s, driver.DeviceToDevice, &dst, &src, nil, false)
 }
 
 // ZeroAsync queues the zeroing of a tensor on the stream's device.
@@ -66,6 +60,12 @@ func ZeroAsync[D view.Operand](s *Stream, dst D) error {
 var directions = [...]string{driver.HostToDevice: "upload", driver.DeviceToHost: "download", driver.DeviceToDevice: "copy"}
 
 var errNoStream = fmt.Errorf("the stream is nil: %w", shape.ErrInvalid)
+
+func transfer[D view.Operand, S view.Source](s *Stream, direction driver.Direction, dst *D, src *S, options []Option, wait bool) error {
+	to := (*dst).Tensor() // two statements, since one assignment would copy each value once more
+	from := (*src).Padded()
+	return s.transfer(direction, &to, &from, options, wait)
+}
 
 func (s *Stream) transfer(direction driver.Direction, dst *view.Tensor, src *view.Padded, options []Option, wait bool) error {
 	if s == nil {

@@ -14,7 +14,8 @@ type Source interface{ Padded() Padded }
 // Copy copies src to dst, which are on the host and have equal shapes and dtypes. Only dst's elements are written, never its
 // gaps. If the two overlap, the result is as if src had been copied elsewhere first.
 func Copy[D Operand, S Source](dst D, src S) error {
-	to, from := dst.Tensor(), src.Padded()
+	to := dst.Tensor()
+	from := src.Padded()
 	return failed("copy", tensor.Copy(to.value(), from.value(), false))
 }
 
@@ -24,7 +25,8 @@ func Copy[D Operand, S Source](dst D, src S) error {
 // overflow to infinity. Any value but zero is true. NaN, or a value that an integer dtype cannot hold, gives [ErrValue]
 // before anything is written.
 func Convert[D Operand, S Source](dst D, src S) error {
-	to, from := dst.Tensor(), src.Padded()
+	to := dst.Tensor()
+	from := src.Padded()
 	return failed("convert", tensor.Copy(to.value(), from.value(), true))
 }
 

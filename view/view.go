@@ -166,7 +166,10 @@ func (v View[T]) IsReadOnly() bool { return v.t.IsReadOnly() }
 func (v View[T]) Err() error { return v.t.Err() }
 
 // Padded is [Tensor.Padded].
-func (v View[T]) Padded() Padded { return v.t.Padded() }
+func (v View[T]) Padded() (p Padded) {
+	*p.value().Valid() = *v.t.value()
+	return p
+}
 
 // String is [Tensor.String].
 func (v View[T]) String() string { return v.t.String() }

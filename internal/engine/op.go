@@ -164,11 +164,13 @@ func (o *op) publish() mem.Fence {
 	return at
 }
 
-// retire lets go of what a finished operation used.
-func (o *op) retire() {
+// retire lets go of what a finished operation used. A block that the next one to be retired uses alike is left to that one.
+func (o *op) retire(next []use) {
 	q := o.queue
 	for k := range o.uses {
-		o.uses[k].block.Retire(&q.lane)
+		if b := o.uses[k].block; k >= len(next) || next[k].block != b {
+			b.Retire(&q.lane)
+		}
 	}
 	if o.staged > 0 {
 		q.staged.Add(-o.staged)

@@ -126,8 +126,12 @@ func (q *Queue) retireLocked(seq uint64) {
 		<-q.finished[len(q.finished)-1].shadow.done
 	}
 	q.lane.Done.Store(seq)
-	for _, o := range q.finished {
-		o.retire()
+	for k, o := range q.finished {
+		var next []use
+		if k+1 < len(q.finished) {
+			next = q.finished[k+1].uses
+		}
+		o.retire(next)
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -70,6 +70,9 @@ type Block struct {
 
 	sites atomic.Pointer[sites]
 
+	// sole is the one lane in the ledger, if that has no other and no damage. Its next transfer need not look there.
+	sole atomic.Pointer[Lane]
+
 	mu        sync.Mutex
 	uses      []use
 	damage    []damage

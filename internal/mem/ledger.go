@@ -42,7 +42,7 @@ type damage struct {
 // would see damage. The caller holds r.
 func (r *Ref) Conflicts(a *Access, own *Lane, fences []Fence) ([]Fence, error) {
 	b := r.block
-	if b == nil || a.Lo == a.Hi || b.state.Load()&busy == 0 {
+	if b == nil || a.Lo == a.Hi || b.state.Load()&busy == 0 || own != nil && b.sole.Load() == own {
 		return fences, nil
 	}
 	b.mu.Lock()
@@ -114,6 +114,7 @@ func (b *Block) Use(a *Access, at Fence) {
 			add |= busy
 		}
 		b.state.Add(add)
+		b.settle()
 	}
 	u := &b.uses[k]
 	u.last = at.Seq
@@ -154,8 +155,15 @@ func (b *Block) Retire(lane *Lane) {
 	b.Drop()
 }
 
-// settle puts host access back on its fast path if the ledger is empty. b is locked.
+// settle keeps the fast paths true to the ledger after a change. b is locked.
 func (b *Block) settle() {
+	var sole *Lane
+	if len(b.uses) == 1 && len(b.damage) == 0 {
+		sole = b.uses[0].lane
+	}
+	if b.sole.Load() != sole {
+		b.sole.Store(sole)
+	}
 	if len(b.uses) == 0 && len(b.damage) == 0 {
 		b.state.And(^uint64(busy))
 	}
@@ -185,14 +193,17 @@ func (r *Ref) Damage(a *Access, cause error) {
 	b.mend(a)
 	b.damage = append(b.damage, damage{*a, cause})
 	b.state.Or(busy)
+	b.settle()
 }
 
-// Mend lifts the damage that a successful overwrite has replaced. The caller holds r.
+// Sound reports true only if r has no damage. It takes no lock.
+func (r *Ref) Sound() bool {
+	return r.block == nil || r.block.state.Load()&busy == 0 || r.block.sole.Load() != nil
+}
+
+// Mend lifts the damage that a successful overwrite has replaced. The caller holds r, which is not Sound.
 func (r *Ref) Mend(a *Access) {
 	b := r.block
-	if b == nil || b.state.Load()&busy == 0 {
-		return
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.mend(a)

@@ -72,7 +72,7 @@ func Fill[T dtype.Element](dst *Value, x T) error {
 
 // Settle records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success mends it.
 func (t *Value) Settle(err error) {
-	if err == nil && t.ref.Quiet() {
+	if err == nil && t.ref.Sound() {
 		return
 	}
 	if a := t.Access(mem.Overwrite); err == nil {
