@@ -35,8 +35,7 @@ func (q *Queue) TransferAll(direction driver.Direction, pairs []Pair) (last mem.
 			return last, k, err
 		}
 		opened++
-		dst, src := p.Dst.Layout(), p.Src.Valid().Layout()
-		if p.linear = p.transfer.pinned && !p.Src.IsPadded() && dst.Len() > 0 && dst.IsContiguous() && src.IsContiguous(); p.linear {
+		if p.linear = !p.Src.IsPadded() && p.transfer.isLinear(&p.Dst, p.Src.Valid()); p.linear {
 			linear++
 		}
 	}
@@ -104,20 +103,11 @@ func (o *op) copyLinear(direction driver.Direction, pairs []Pair) error {
 		o.counts.Calls++
 	}
 	for k := range pairs {
-		p := &pairs[k]
-		if !p.linear {
-			continue
-		}
-		src := p.Src.Valid()
-		c := driver.Copy{Direction: direction, Width: p.Dst.Size(), Height: 1, Depth: 1}
-		c.Dst.Addr, c.Src.Addr = p.Dst.Start(), src.Start()
-		if !batched {
-			calls, err := o.session.Copy(q.handle, c)
-			if o.counts.Calls += int64(calls); err != nil {
+		if p := &pairs[k]; p.linear {
+			if err := o.copyRun(direction, &p.Dst, p.Src.Valid(), batched); err != nil {
 				return err
 			}
 		}
-		o.moved(&route{direction: direction, dst: p.Dst.Ref(), src: src.Ref()}, &c)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 )
 
@@ -46,6 +47,20 @@ func (o *op) copy(r *route, b *plan.Boxes) (err error) {
 		return err == nil
 	})
 	return err
+}
+
+// copyRun issues the one call between two contiguous tensors, or only accounts for it if a batch has.
+func (o *op) copyRun(direction driver.Direction, dst, src *tensor.Value, batched bool) error {
+	c := driver.Copy{Direction: direction, Width: dst.Size(), Height: 1, Depth: 1}
+	c.Dst.Addr, c.Src.Addr = dst.Start(), src.Start()
+	if !batched {
+		calls, err := o.session.Copy(o.queue.handle, c)
+		if o.counts.Calls += int64(calls); err != nil {
+			return err
+		}
+	}
+	o.moved(&route{direction: direction, dst: dst.Ref(), src: src.Ref()}, &c)
+	return nil
 }
 
 // moved accounts for a copy that the driver has taken.

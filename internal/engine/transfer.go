@@ -204,11 +204,24 @@ func (t *transfer) makeTail(dst *tensor.Value, src *tensor.Padded) error {
 	})
 }
 
-// move copies between tensors of one shape, by the cheapest way.
+// isLinear reports whether a copy is the usual one, which needs no plan: a single run to or from pinned memory.
+func (t *transfer) isLinear(dst, src *tensor.Value) bool {
+	return t.pinned && dst.DType() == src.DType() && dst.Layout().Len() > 0 && dst.Layout().IsContiguous() && src.Layout().IsContiguous()
+}
+
+// move copies between tensors of one shape.
 func (t *transfer) move(dst, src *tensor.Value) error {
-	if dst.Layout().Len() == 0 {
+	switch {
+	case t.isLinear(dst, src):
+		return t.submit(dst, src, func(o *op) error { return o.copyRun(t.direction, dst, src, false) })
+	case dst.Layout().Len() == 0:
 		return nil
 	}
+	return t.movePlanned(dst, src)
+}
+
+// movePlanned finds the cheapest way for any pair of layouts.
+func (t *transfer) movePlanned(dst, src *tensor.Value) error {
 	var p plan.Plan
 	p.Make(dst.Layout(), src.Layout())
 	if t.direction == driver.DeviceToDevice {
