@@ -1,0 +1,132 @@
+package dlpack
+
+import (
+	"runtime"
+	"sync"
+	"testing"
+	"weak"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/shape"
+	"github.com/tensormem/tensormem/view"
+)
+
+func newArena(t *testing.T) *arena.Arena {
+	a := view.Must(arena.New(arena.Options{}))
+	t.Cleanup(func() { require.NoError(t, a.Close()) })
+	return a
+}
+
+func TestExportDescribes(t *testing.T) {
+	v := view.Must(view.Strided(make([]float32, 12), 3, []int{2, 1, 2}, []int{8, -7, -2})).Tensor()
+	e := export(t, v.ReadOnly())
+	defer e.end()
+	require.Equal(t, descriptor{
+		head: head{1, 3, 0, deleter()}, flags: flagReadOnly, data: view.Must(v.Address()), device: device{1, 0},
+		rank: 3, dtype: dataType{2, 32, 1}, shape: e.shape, strides: e.strides,
+	}, e.descriptor)
+	require.Equal(t, []int{2, 1, 2}, view.Must(readInts("shape", e.shape, 3)))
+	require.Equal(t, []int{8, 2, -2}, view.Must(readInts("strides", e.strides, 3)))
+
+	empty := export(t, view.Must(v.Slice(0, 1, 1)), ForPyTorch())
+	defer empty.end()
+	require.Zero(t, empty.data)
+	require.Zero(t, empty.flags)
+}
+
+func TestEveryDTypeRoundTrips(t *testing.T) {
+	a := newArena(t)
+	for dt := dtype.Bool; dt < dtype.String; dt++ {
+		whole := view.Must(view.NewTensor(a, dt, 3, 4))
+		part := view.Must(whole.Slice(1, 2, 4))
+		back := export(t, part).reimport()
+		require.Equal(t, dt, back.DType())
+		require.NoError(t, back.Fill(1))
+		require.Equal(t, part.String(), back.String())
+		require.NoError(t, back.Free())
+	}
+}
+
+func TestExportOutlivesItsAllocator(t *testing.T) {
+	a := newArena(t)
+	scope := arena.NewScope(a)
+	var held []view.Tensor
+	for _, from := range []view.Allocator{a, scope} {
+		v := view.Must(view.New[float32](from, 2))
+		require.NoError(t, v.Fill(5))
+		held = append(held, export(t, v.Tensor()).reimport())
+		require.NoError(t, v.Free())
+		require.NoError(t, scope.Reset())
+		require.NoError(t, view.Must(view.New[float32](from, 2)).Fill(-1))
+	}
+	require.NoError(t, a.Close())
+	for _, tensor := range held {
+		require.Positive(t, a.Stats().Reserved)
+		require.Equal(t, []float32{5, 5}, floats(t, tensor))
+		require.NoError(t, tensor.Free())
+	}
+	require.Zero(t, a.Stats().Reserved)
+}
+
+func TestGoMemoryLivesUntilTheDeleter(t *testing.T) {
+	data := make([]float32, 1024)
+	e := export(t, view.Must(view.Over(data, 8, 4)).Tensor())
+	memory, description := weak.Make(&data[0]), weak.Make(e)
+	runtime.GC()
+	require.NotNil(t, memory.Value())
+	require.NotNil(t, description.Value())
+	description.Value().end()
+	runtime.GC()
+	require.Nil(t, memory.Value())
+	require.Nil(t, description.Value())
+}
+
+// A process has about 2000 callbacks.
+func TestManyExportsAtOnce(t *testing.T) {
+	a := newArena(t)
+	v := view.Must(view.New[float32](a, 4)).Tensor()
+	var all [4][600]*exported
+	var wg sync.WaitGroup
+	for k := range all {
+		for n := range all[k] {
+			all[k][n] = export(t, v)
+		}
+	}
+	require.NoError(t, v.Free())
+	last := all[0][0]
+	for k := range all {
+		wg.Go(func() {
+			for _, e := range all[k] {
+				if e != last {
+					e.end()
+					e.end()
+				}
+			}
+		})
+	}
+	wg.Wait()
+	require.Positive(t, a.Stats().Waiting)
+	last.end()
+	require.Zero(t, a.Stats().Waiting)
+}
+
+func TestRefusedExportsHoldNothing(t *testing.T) {
+	a := newArena(t)
+	bytes := view.Must(view.NewTensor(a, dtype.U8, 16))
+	_, err := Export(view.Must(view.Must(bytes.Slice(0, 2, 10)).Reinterpret(dtype.F32)))
+	require.ErrorIs(t, err, view.ErrAlignment)
+	_, err = Export(view.Must(bytes.Step(0, -1)), ForPyTorch())
+	require.ErrorIs(t, err, shape.ErrNeedsCopy)
+	require.NoError(t, bytes.Free())
+	require.Zero(t, a.Stats().Waiting)
+
+	_, err = Export(bytes)
+	require.ErrorIs(t, err, view.ErrFreed)
+	_, _, err = Device(bytes)
+	require.ErrorIs(t, err, view.ErrFreed)
+	_, err = Export(view.Tensor{})
+	require.ErrorIs(t, err, shape.ErrInvalid)
+}
