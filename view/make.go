@@ -64,7 +64,7 @@ func (t *Tensor) allocate(a Allocator, dt dtype.DType, dims []int, zeroed bool) 
 		return t.refuse("allocate", err)
 	}
 	if mem.Observed() {
-		mem.Report(*r, size)
+		mem.Report(*r, size, a)
 	}
 	return nil
 }

@@ -7,8 +7,8 @@
 // label "memory", which is one of those three, and "arena" if the allocator has a name.
 //
 // What counts is the bytes that tensors ask for, from the call that makes one until it is freed or its allocator is reset or
-// closed. A scope's bytes therefore count once, as its views. Slack in slabs, staging, and buffers taken straight from an
-// Allocate method show only in an arena's Stats.
+// closed. A scope's bytes therefore count once, as its views. A transfer that stages counts as allocating from the arena
+// "staging". Slack in slabs, and buffers taken straight from an Allocate method, show only in an arena's Stats.
 //
 // While the profiler is off, it costs an allocation one atomic load. All functions are safe for concurrent use.
 package memprof
@@ -108,7 +108,7 @@ func weigh(size int, rate int64) float64 {
 	return 0
 }
 
-func (p *recording) allocated(r mem.Ref, size int) {
+func (p *recording) allocated(r mem.Ref, size int, _ any) {
 	objects := weigh(size, p.rate.Load())
 	if objects == 0 {
 		return

@@ -9,8 +9,9 @@ import (
 // Observer is told of the memory of each new tensor. It is how profiles and leak checks see allocations. A scope takes
 // its chunks without making a tensor, so their bytes are reported once, as the views that are cut from them.
 type Observer struct {
-	// Allocated runs on the allocating goroutine, while r is held. It can follow r with OnEnd.
-	Allocated func(r Ref, size int)
+	// Allocated runs on the allocating goroutine, while r is held. It can follow r with OnEnd. from is the view.Allocator
+	// that was asked, whose type this package cannot name.
+	Allocated func(r Ref, size int, from any)
 }
 
 var observers struct {
@@ -45,13 +46,13 @@ func (o *Observer) set(on bool) {
 func Observed() bool { return observers.list.Load() != nil }
 
 // Report tells the observers that a tensor of size bytes was allocated in r.
-func Report(r Ref, size int) {
+func Report(r Ref, size int, from any) {
 	list := observers.list.Load()
 	if list == nil || r.block == nil || r.Hold() != nil {
 		return
 	}
 	defer r.Drop()
 	for _, o := range *list {
-		o.Allocated(r, size)
+		o.Allocated(r, size, from)
 	}
 }
