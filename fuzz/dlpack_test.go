@@ -124,8 +124,10 @@ func FuzzDLPackDescriptor(f *testing.F) {
 			if again, err := dlpack.Export(tensor); err != nil {
 				require.ErrorIs(t, err, view.ErrAlignment)
 			} else {
-				require.Equal(t, ordinal, (*dlDescriptor)(again).ordinal)
 				second := view.Must(dlpack.Import(again))
+				_, id, err := dlpack.Device(second)
+				require.NoError(t, err)
+				require.EqualValues(t, ordinal, id)
 				require.Equal(t, tensor.DType(), second.DType())
 				dlCheck(t, d, second)
 				require.NoError(t, second.Free())
