@@ -41,9 +41,6 @@ func Copy(dst *Value, src *Padded, convert bool) error {
 	if err := written.Await(mem.Overwrite); err != nil {
 		return err
 	}
-	if convert && from.dtype == dtype.Bool && dst.dtype == dtype.Bool {
-		from.dtype = dtype.U8
-	}
 	if err := from.CheckValues(dst.dtype); err != nil {
 		return err
 	}

@@ -81,7 +81,8 @@ func (p *Padded) checkPaddable(dt dtype.DType) error {
 	return nil
 }
 
-// CheckCopy fails unless src can be copied to dst, wherever the two are.
+// CheckCopy fails unless src can be copied to dst, wherever the two are. For a conversion from bool to bool it makes src
+// a tensor of bytes, so that each becomes 0 or 1.
 func CheckCopy(dst *Value, src *Padded, convert bool) error {
 	from := &src.valid
 	if err := dst.Check(); err != nil {
@@ -103,6 +104,9 @@ func CheckCopy(dst *Value, src *Padded, convert bool) error {
 		if err := src.checkPaddable(dst.dtype); err != nil {
 			return err
 		}
+	}
+	if convert && from.dtype == dtype.Bool && dst.dtype == dtype.Bool {
+		from.dtype = dtype.U8
 	}
 	return dst.CheckDestination()
 }
