@@ -56,8 +56,8 @@ func Infer(n int, dims ...int) (Shape, error) {
 		}
 		copy(known[:], dims)
 		known[open] = 1
-		if err := s.set(known[:len(dims)]); err != nil {
-			return Shape{}, err
+		if s.set(known[:len(dims)]) != nil {
+			return Shape{}, refuseAs(known[:len(dims)], dims)
 		}
 		if n < 0 || s.Len() == 0 || n%s.Len() != 0 {
 			return Shape{}, fmt.Errorf("shape: no single length for the -1 in %s gives %d elements: %w", list(dims), n, ErrMismatch)
@@ -94,14 +94,17 @@ func count(dims []int) int {
 }
 
 // refuse says why count did.
-func refuse(dims []int) error {
+func refuse(dims []int) error { return refuseAs(dims, dims) }
+
+// refuseAs is refuse for lengths that the caller wrote as given.
+func refuseAs(dims, given []int) error {
 	if len(dims) > MaxRank {
 		return fmt.Errorf("shape: rank %d exceeds %d: %w", len(dims), MaxRank, ErrInvalid)
 	}
 	if slices.Min(dims) < 0 {
-		return fmt.Errorf("shape: %s has a negative length: %w", list(dims), ErrInvalid)
+		return fmt.Errorf("shape: %s has a negative length: %w", list(given), ErrInvalid)
 	}
-	return fmt.Errorf("shape: the product of %s overflows an int: %w", list(dims), ErrOverflow)
+	return fmt.Errorf("shape: the product of %s overflows an int: %w", list(given), ErrOverflow)
 }
 
 func (s *Shape) set(dims []int) error {
