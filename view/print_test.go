@@ -1,0 +1,47 @@
+package view_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/view"
+)
+
+func TestString(t *testing.T) {
+	for want, v := range map[string]fmt.Stringer{
+		"float32[] 0":                               counting(),
+		"float32[2,0] []":                           counting(2, 0),
+		"float32[3] [2 1 0]":                        view.Must(counting(3).Step(0, -1)),
+		"float32[2,2]\n[[0 1]\n [2 3]]":             counting(2, 2),
+		"float32[2,1,2]\n[[[0 1]]\n\n [[2 3]]]":     counting(2, 1, 2),
+		"float32[1000] [0 1 2 ... 997 998 999]":     counting(1000),
+		"float16[1] [0.5]":                          vector(dtype.NewFloat16(0.5)),
+		"uint64[1] [18446744073709551615]":          vector[uint64](1<<64 - 1),
+		"float4_e2m1fn[2] [0.5 -6]":                 view.Must(vector[byte](0xF1).Tensor().Reinterpret(dtype.F4E2M1)),
+		"int32[3] [5 7 9] padded to [6] with zeros": view.Must(view.Pad(vector[int32](5, 7, 9), view.PadZero, 6)),
+		"pinned": view.Pinned,
+	} {
+		assert.Equal(t, want, v.String())
+	}
+}
+
+func TestEveryDTypePrints(t *testing.T) {
+	a := newArena(t)
+	for dt := dtype.Bool; dt < dtype.String; dt++ {
+		v := view.Must(view.NewTensor(a, dt, 2))
+		assert.NoError(t, v.Fill(1))
+		assert.Regexp(t, `^`+dt.String()+`\[2\] \[(1 1|true true|\(1\+0i\) \(1\+0i\))\]$`, v.String())
+	}
+}
+
+func TestStringIsShortForAnyShape(t *testing.T) {
+	for _, dims := range [][]int{{1 << 30, 1 << 30}, slices.Repeat([]int{6}, 12), slices.Repeat([]int{30}, 12)} {
+		text := view.Must(counting().Broadcast(dims...)).String()
+		assert.Contains(t, text, "...")
+		assert.Less(t, len(text), 4000)
+	}
+}
