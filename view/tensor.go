@@ -81,12 +81,16 @@ func (h *hold) take(t *Tensor) error {
 	if err == nil {
 		err = h.ref.Hold()
 	}
-	h.held.Store(err == nil)
+	if err == nil {
+		h.ref.Lend(1)
+		h.held.Store(true)
+	}
 	return failed("hold", err)
 }
 
 func (h *hold) drop() {
 	if h.held.Swap(false) {
+		h.ref.Lend(-1)
 		h.ref.Drop()
 	}
 }

@@ -49,7 +49,7 @@ func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
 		}
 		evict(src, &piece)
 	}
-	return nil
+	return src.Verify()
 }
 
 func (t *transfer) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {

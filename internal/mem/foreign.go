@@ -41,3 +41,10 @@ func (p *Place) FillWith(fill func(address uintptr, size int, value byte) error)
 		p.Fill = func(r Ref, value byte) error { return fill(r.Address(), r.Size(), value) }
 	}
 }
+
+// Lend tells whoever cares that the caller's hold on r is, or is no longer, an outside consumer's.
+func (r *Ref) Lend(change int) {
+	if b := r.block; b != nil && b.Place.Lend != nil {
+		b.Place.Lend(change)
+	}
+}

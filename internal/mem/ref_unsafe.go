@@ -44,6 +44,11 @@ type Place struct {
 	Fill func(r Ref, value byte) error
 	// Evict, if set, is told of host bytes that a transfer has finished reading.
 	Evict func(b []byte)
+	// Verify, if set, is asked after a bulk read whether the bytes below an address were all still there. A file that is cut
+	// short reads as zeros, with no fault, up to the end of its last page.
+	Verify func(end uintptr) error
+	// Lend, if set, is told 1 when an outside consumer takes a hold, and -1 just before that ends.
+	Lend func(change int)
 	// Home says which driver can reach the memory. That of outside memory is found at its first transfer.
 	Home atomic.Pointer[Home]
 	// Lo and Hi are the addresses of all the memory, if it is one range.

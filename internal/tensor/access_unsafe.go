@@ -194,5 +194,8 @@ func (t *Value) gather(buffer []byte, p *plan.Plan) error {
 	if err := t.Await(mem.Read); err != nil {
 		return err
 	}
-	return Move(unsafe.Pointer(unsafe.SliceData(buffer)), t.dtype, t.ref.Pointer(), t.dtype, p)
+	if err := Move(unsafe.Pointer(unsafe.SliceData(buffer)), t.dtype, t.ref.Pointer(), t.dtype, p); err != nil {
+		return err
+	}
+	return t.Verify()
 }

@@ -46,6 +46,9 @@ func Copy(dst *Value, src *Padded, convert bool) error {
 	}
 	err := assign(corner, from)
 	if err == nil {
+		err = from.Verify()
+	}
+	if err == nil {
 		err = src.MakeTail(dst)
 	}
 	written.Settle(err)
@@ -65,6 +68,14 @@ func Fill[T dtype.Element](dst *Value, x T) error {
 		return err
 	}
 	return Copy(dst, &src, dst.dtype != src.valid.dtype)
+}
+
+// Verify fails if what was just read from t, which the caller holds, may not have been its contents.
+func (t *Value) Verify() error {
+	if b := t.ref.Block(); b != nil && b.Place.Verify != nil && t.layout.Len() > 0 {
+		return b.Place.Verify(t.Access(mem.Read).Hi)
+	}
+	return nil
 }
 
 // Settle records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success mends it.
