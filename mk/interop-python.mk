@@ -6,10 +6,13 @@ PYTHON_PREFIX   := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tensormem/python-$(fir
 
 .PHONY: interop interop-dlpack interop-safetensors python-peers
 
-interop: interop-dlpack
+interop: interop-dlpack interop-safetensors
 
 interop-dlpack: need-cc python-peers ## Test DLPack against NumPy, PyTorch and dlpack.h
 	TENSORMEM_PYTHON_PREFIX='$(PYTHON_PREFIX)' CGO_ENABLED=1 $(GO) test -count=1 -v -run '^TestPeer' ./interop/dlpack
+
+interop-safetensors: python-peers ## Load files that Python's safetensors wrote
+	TENSORMEM_PYTHON_PREFIX='$(PYTHON_PREFIX)' $(GO) -C examples/safetensors test -count=1 ./...
 
 python-peers:
 	@test -f '$(PYTHON_PREFIX)/installed' || { \
