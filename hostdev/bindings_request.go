@@ -170,7 +170,7 @@ func (r Request) ready(s *Stream, role Role, step steps) error {
 	}
 	for _, o := range r.bindings.slots {
 		// An output that stays on the device needs no shape until it is asked for.
-		if o.role&role != 0 && !(role == Out && o.deviceOnly) {
+		if o.role&role != 0 && (role == In || !o.deviceOnly) {
 			if err := o.reached(step); err != nil {
 				return err
 			}

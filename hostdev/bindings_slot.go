@@ -138,10 +138,10 @@ func (s *slot) checkDevice() error {
 // clashes reports whether one step of a request could write memory of one slot that the other has too.
 func (s *slot) clashes(other *slot) bool {
 	shared := s.role & other.role
-	if s.device.overlaps(&other.device) && (shared&Out != 0 || shared&In != 0 && !(s.deviceOnly && other.deviceOnly)) {
-		return true
+	if shared&Out != 0 {
+		return s.device.overlaps(&other.device) || s.host.overlaps(&other.host)
 	}
-	return shared&Out != 0 && s.host.overlaps(&other.host)
+	return shared == In && (!s.deviceOnly || !other.deviceOnly) && s.device.overlaps(&other.device)
 }
 
 func (d *side) overlaps(other *side) bool {

@@ -1,6 +1,7 @@
 package hostdev_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -395,5 +396,21 @@ func TestBindingsEnd(t *testing.T) {
 			require.Zero(t, r.Dev.Stats().Live)
 		}
 		require.ErrorIs(t, errorOf(r.Dev.NewBindings()), arena.ErrClosed)
+	})
+}
+
+func TestBindingsCloseWithTheDeviceMidRequest(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		b, closed := bound(t, r.Dev, declare("x", hostdev.InOut, 64)), make(chan error)
+		var err error
+		for n := 0; err == nil; n++ {
+			if n == 10 {
+				go func() { closed <- r.Dev.Close() }()
+			}
+			q := b.Begin()
+			err = cmp.Or(errorOf(q.SetInput("x", 64)), q.UploadAsync(r.S), q.Run(r.S, noKernel), q.Download(r.S))
+			require.True(t, err == nil || n >= 10 && (errors.Is(err, arena.ErrClosed) || errors.Is(err, view.ErrFreed)), err)
+		}
+		require.NoError(t, <-closed)
 	})
 }

@@ -88,7 +88,7 @@ func Example_besideAnotherLibrary() {
 	}))
 	back := make([]uint8, 3)
 	orPanic(hostdev.Download(view.Must(dev.NewStream()), view.Must(view.Of(back, 3)), y)) // follows the kernel, on any stream
-	fmt.Println(back)
+	fmt.Printf("%d\n", back)
 
 	release := view.Must(y.Hold()) // for as long as the other library keeps y.Address()
 	orPanic(y.Free())
@@ -134,7 +134,7 @@ func ExampleWriteBack() {
 	orPanic(hostdev.WriteBack(s, uses, func(d []view.Tensor) error {
 		return s.Run(d[:1], d[1:], func(l hostdev.Launch) error { return launchDouble(dev, l, l.Writes[0], l.Reads[0], 3) })
 	}))
-	fmt.Println(y, s.Stats().Uploaded, "bytes up,", s.Stats().Downloaded, "down")
+	fmt.Printf("%d %d bytes up, %d down\n", y, s.Stats().Uploaded, s.Stats().Downloaded)
 	// Output: [2 4 6] 3 bytes up, 3 down
 }
 
