@@ -1,7 +1,10 @@
 package hostdev
 
 import (
+	"fmt"
+
 	"github.com/tensormem/tensormem/internal/engine"
+	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -13,6 +16,8 @@ type Launch struct {
 	Writes  []uintptr
 }
 
+var errNoLaunch = fmt.Errorf("the function is nil: %w", shape.ErrInvalid)
+
 // Run lets a runtime queue its own kernels on the stream. They may read the tensors in reads, and read and write those in writes,
 // which must all be on the stream's device. Program order and deferred reuse then cover the kernels as they cover transfers.
 //
@@ -20,6 +25,9 @@ type Launch struct {
 // this stream, and must not close it. Run does not wait for the work, and returns launch's error as it is. Whatever was queued
 // before an error or a panic is still tracked.
 func (s *Stream) Run(reads, writes []view.Tensor, launch func(Launch) error) error {
+	if launch == nil {
+		return failed("run", errNoLaunch)
+	}
 	var own error
 	err := s.queue.Run(reads, writes, func(l engine.Launch) error {
 		own = launch(Launch(l))

@@ -33,6 +33,8 @@ func Download[D view.Operand, S view.Source](s *Stream, dst D, src S, options ..
 }
 
 // DownloadAsync is [Download], but returns once the copy is queued, unless it has to be staged. Checked access to dst waits for it.
+// The CPU makes the tail of a padded source, so then the call first waits for dst's earlier transfers, and with
+// [view.PadRepeat] for this one too.
 func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
 	return transfer(s, driver.DeviceToHost, &dst, &src, options, false)
 }
@@ -53,6 +55,9 @@ func CopyAsync[D view.Operand, S view.Source](s *Stream, dst D, src S) error {
 
 // ZeroAsync queues the zeroing of a tensor on the stream's device.
 func ZeroAsync[D view.Operand](s *Stream, dst D) error {
+	if s == nil {
+		return failed("zero", errNoStream)
+	}
 	to := dst.Tensor()
 	return failed("zero", s.queue.Zero((*tensor.Value)(&to)))
 }

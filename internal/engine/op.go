@@ -73,10 +73,19 @@ func (q *Queue) begin() (*op, error) {
 		o.event, err = o.session.NewEvent()
 	}
 	if err != nil {
-		_, err = o.end(err)
+		_, err = o.end(q.device.note(err))
 		return nil, err
 	}
 	return o, nil
+}
+
+// canRead fails if an operation that reads t would be refused. It queues nothing.
+func (q *Queue) canRead(t *tensor.Value) error {
+	o, err := q.begin()
+	if err == nil {
+		_, err = o.end(o.use(t, mem.Read))
+	}
+	return err
 }
 
 // use declares that the operation uses all of t, which the caller holds until end.
@@ -114,10 +123,11 @@ func (o *op) follow(other *Queue, seq uint64) error {
 	if race.Enabled {
 		o.shadow.after = append(o.shadow.after, earlier.shadow.done)
 	}
-	return o.session.StreamWait(o.queue.handle, earlier.event)
+	return o.queue.device.note(o.session.StreamWait(o.queue.handle, earlier.event))
 }
 
 // end queues the operation, or drops it if it failed with err before it got past order. It returns the first error.
+// Only an error from after that is taken for the device's own: an earlier one may tell of another device's loss.
 func (o *op) end(err error) (mem.Fence, error) {
 	q := o.queue
 	var at mem.Fence
@@ -125,7 +135,7 @@ func (o *op) end(err error) (mem.Fence, error) {
 	if o.ordered {
 		// Without an event the calls are queued all the same, so the operation is too, and watch tries again.
 		failed := o.session.Record(o.event, q.handle)
-		o.recorded, err = failed == nil, cmp.Or(err, q.device.note(failed))
+		o.recorded, err = failed == nil, cmp.Or(q.device.note(err), q.device.note(failed))
 		at = o.publish()
 	} else {
 		o.forget()
@@ -139,7 +149,7 @@ func (o *op) end(err error) (mem.Fence, error) {
 	o.session, o.fences, o.ordered, o.counts = nil, o.fences[:0], false, Counts{}
 	q.building--
 	q.mu.Unlock()
-	return at, q.device.note(err)
+	return at, err
 }
 
 // publish puts the operation on the ring and in the ledgers. The queue is locked.

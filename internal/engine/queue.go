@@ -175,8 +175,9 @@ func (q *Queue) Close() error {
 	d := q.device
 	err := q.Wait(last)
 	if d.Lost() == nil && (err != nil || q.exposed.Load() && !q.borrowed) {
-		// This also covers work that was queued through the handle, and gets by where only events are failing.
-		if err = d.do(func(s driver.Session) error { return s.SyncStream(q.handle) }); err == nil {
+		// This also covers work that was queued through the handle, and gets by where only events are failing. It may take
+		// for ever, so it must not hold the device's lock.
+		if err = q.call(func(s driver.Session) error { return s.SyncStream(q.handle) }); err == nil {
 			q.retire(last)
 		}
 	}

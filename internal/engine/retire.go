@@ -144,17 +144,24 @@ func (q *Queue) retireLocked(seq uint64) {
 	q.finished = q.finished[:0]
 }
 
-// Done reports whether the work up to a fence has finished.
+// Done reports whether the work up to a fence has finished and been retired. It leaves that to whoever is retiring already,
+// which may be its own caller, in a release callback.
 func Done(f mem.Fence) (bool, error) {
 	if f.Lane == nil {
 		return true, nil
 	}
 	q := f.Lane.Queue.(*Queue)
 	done, err := q.query(f.Seq)
-	if done {
-		q.retire(f.Seq)
+	if !done {
+		return false, err
 	}
-	return done, err
+	if q.retiring.TryLock() {
+		q.retireLocked(f.Seq)
+		q.retiring.Unlock()
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return f.Seq <= q.retired, nil
 }
 
 // Wait waits for a fence. The driver's waits cannot be cancelled, so it polls if ctx can end.

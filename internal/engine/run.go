@@ -38,7 +38,10 @@ func (q *Queue) Run(reads, writes []view.Tensor, launch func(Launch) error) (err
 	if err != nil {
 		return err
 	}
-	defer func() { _, err = o.end(err) }() // also after a panic, which may follow a launch
+	defer func() { // also after a panic, which may follow a launch
+		_, failed := o.end(nil) // the caller's error may be about any device
+		err = cmp.Or(err, failed)
+	}()
 	for mode, tensors := range [...][]view.Tensor{mem.Read: reads, mem.Write: writes} {
 		for k := range tensors {
 			if err := o.use((*tensor.Value)(&tensors[k]), mem.Mode(mode)); err != nil {

@@ -121,11 +121,15 @@ func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
 	}
 	var stages [2]landing
 	size, _ := src.DType().Size(c.Largest())
-	for k := range min(c.Count(), len(stages)) {
-		if err := stages[k].open(t.queue.device.staging, dtype.U8, size); err != nil {
+	if err := stages[0].open(t.queue.device.staging, dtype.U8, size); err != nil {
+		return err
+	}
+	defer stages[0].close()
+	if c.Count() > 1 { // not a loop, whose defer would move the stages to the heap
+		if err := stages[1].open(t.queue.device.staging, dtype.U8, size); err != nil {
 			return err
 		}
-		defer stages[k].close()
+		defer stages[1].close()
 	}
 	var piece plan.Plan
 	for k := 0; k <= c.Count(); k++ {

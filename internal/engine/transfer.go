@@ -143,7 +143,10 @@ func (t *transfer) runPadded(dst *tensor.Value, src *tensor.Padded) (err error) 
 		}
 	case src.Tail() == tensor.Zero && t.pinned && dst.DType() == src.Valid().DType():
 		// These zeros need nothing from the device, so with them made first the call need not wait for the corner.
-		if err = dst.Await(mem.Overwrite); err == nil {
+		if err = t.queue.canRead(src.Valid()); err == nil {
+			err = dst.Await(mem.Overwrite)
+		}
+		if err == nil {
 			t.touched = true
 			err = src.MakeTail(dst)
 		}
