@@ -1,0 +1,225 @@
+package plan_test
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/shape"
+	"github.com/stretchr/testify/require"
+)
+
+// pair is one element's or byte's position on each side.
+type pair struct{ dst, src int }
+
+// pairs lists what p copies, in the order of its loops, without using Plan.Each.
+func pairs(p *plan.Plan) []pair {
+	list := []pair{{p.Dst, p.Src}}
+	for _, a := range p.Axes[:p.Rank] {
+		var next []pair
+		for _, at := range list {
+			for i := range a.Len {
+				next = append(next, pair{at.dst + i*a.Dst, at.src + i*a.Src})
+			}
+		}
+		list = next
+	}
+	return list
+}
+
+func requireSame(t *testing.T, want, got []pair, p *plan.Plan) {
+	t.Helper()
+	order := func(a, b pair) int { return cmp.Or(a.dst-b.dst, a.src-b.src) }
+	require.True(t, slices.Equal(slices.SortedFunc(slices.Values(want), order), slices.SortedFunc(slices.Values(got), order)), "%+v", p)
+}
+
+func requireNormal(t *testing.T, p *plan.Plan) {
+	t.Helper()
+	again := *p
+	again.Normalize()
+	require.Equal(t, p.Axes[:p.Rank], again.Axes[:again.Rank])
+	for k, a := range p.Axes[:p.Rank] {
+		require.True(t, a.Dst > 0 && (a.Len > 1 || p.Rank == 1 && p.IsRun()), "%+v", p)
+		if k > 0 {
+			outer := p.Axes[k-1]
+			require.True(t, outer.Dst > a.Dst && (outer.Dst != a.Len*a.Dst || outer.Src != a.Len*a.Src), "%+v", p)
+		}
+	}
+}
+
+// randomLayout permutes, spreads and reverses axes, and may repeat those of a source.
+func randomLayout(t *testing.T, rng *rand.Rand, dims []int, source bool) shape.Layout {
+	order, strides, offset, stride := rng.Perm(len(dims)), make([]int, len(dims)), rng.IntN(3), 1
+	if rng.IntN(2) == 0 {
+		slices.Sort(order)
+	}
+	for _, k := range slices.Backward(order) {
+		stride += rng.IntN(3) / 2 * rng.IntN(4)
+		switch strides[k] = stride; rng.IntN(8) {
+		case 0:
+			strides[k], offset = -stride, offset+(dims[k]-1)*stride
+		case 1:
+			if source {
+				strides[k] = 0
+			}
+		}
+		stride *= dims[k]
+	}
+	l, err := shape.Strided(offset, dims, strides)
+	require.NoError(t, err)
+	return l
+}
+
+// eachPlan calls check with seeded normal plans, which it has compared with their layouts.
+func eachPlan(t *testing.T, check func(rng *rand.Rand, p *plan.Plan)) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 500 {
+		dims := make([]int, rng.IntN(5))
+		for k := range dims {
+			dims[k] = 1 + rng.IntN(4)
+		}
+		dst, src := randomLayout(t, rng, dims, false), randomLayout(t, rng, dims, true)
+		raw := plan.Plan{Rank: len(dims), Dst: dst.Offset(), Src: src.Offset()}
+		for k, n := range dims {
+			raw.Axes[k] = plan.Axis{Len: n, Dst: dst.Strides()[k], Src: src.Strides()[k]}
+		}
+		var p plan.Plan
+		p.Make(&dst, &src)
+		requireSame(t, pairs(&raw), pairs(&p), &raw)
+		check(rng, &p)
+	}
+}
+
+func of(axes ...plan.Axis) *plan.Plan {
+	p := new(plan.Plan)
+	p.Rank = copy(p.Axes[:], axes)
+	return p
+}
+
+func axis(n, dst, src int) plan.Axis { return plan.Axis{Len: n, Dst: dst, Src: src} }
+
+func TestMakeGivesTheNormalForm(t *testing.T) {
+	eachPlan(t, func(_ *rand.Rand, p *plan.Plan) {
+		requireNormal(t, p)
+		var visited []pair
+		p.Each(p.Rank, func(dst, src int) bool {
+			visited = append(visited, pair{dst, src})
+			return true
+		})
+		require.Equal(t, pairs(p), visited)
+		require.Len(t, visited, p.Len())
+
+		bySource := func(a, b pair) int { return a.src - b.src }
+		lo, hi := p.SourceSpan()
+		require.Equal(t, []int{slices.MinFunc(visited, bySource).src, slices.MaxFunc(visited, bySource).src + 1}, []int{lo, hi})
+
+		p.OrderBySource()
+		requireSame(t, visited, pairs(p), p)
+		require.False(t, slices.ContainsFunc(p.Axes[:p.Rank], func(a plan.Axis) bool { return a.Src < 0 }))
+		require.LessOrEqual(t, p.Repeats(), 0, "a repeating axis goes outermost")
+	})
+}
+
+func TestBoxesCoverThePlanWithinTheEnginesRules(t *testing.T) {
+	eachPlan(t, func(rng *rand.Rand, p *plan.Plan) {
+		size, limits := 1<<rng.IntN(3), plan.Limits{MaxPitch: []int{16, 1 << 30}[rng.IntN(2)], Planes: rng.IntN(4) > 0}
+		var b plan.Boxes
+		p.Boxes(&b, size, limits)
+		for _, side := range [][2]int{{b.Rows.Dst, b.Planes.Dst}, {b.Rows.Src, b.Planes.Src}} {
+			pitch, plane := side[0], side[1]
+			require.True(t, b.Rows.Len == 1 || b.Width <= pitch && pitch <= limits.MaxPitch, "%+v", b)
+			require.True(t, b.Planes.Len == 1 || limits.Planes && b.Rows.Len > 1 && plane%pitch == 0 && plane >= pitch*b.Rows.Len, "%+v", b)
+		}
+		var want []pair
+		for _, at := range pairs(p) {
+			for k := range size {
+				want = append(want, pair{at.dst*size + k, at.src*size + k})
+			}
+		}
+		all := of(append(slices.Clone(b.Loops.Axes[:b.Loops.Rank]), b.Planes, b.Rows, axis(b.Width, 1, 1))...)
+		all.Dst, all.Src = b.Loops.Dst, b.Loops.Src
+		requireSame(t, want, pairs(all), p)
+		require.Len(t, want, b.Calls()*b.Planes.Len*b.Rows.Len*b.Width)
+	})
+}
+
+func TestBoxesAreTheFewest(t *testing.T) {
+	run, full := axis(5, 1, 1), plan.Limits{MaxPitch: 1 << 30, Planes: true}
+	for name, c := range map[string]struct {
+		plan   *plan.Plan
+		limits plan.Limits
+		want   [4]int // width, rows, planes, calls
+	}{
+		"a run":                {of(run), full, [4]int{20, 1, 1, 1}},
+		"a column":             {of(axis(7, 1, 3)), full, [4]int{4, 7, 1, 1}},
+		"rows":                 {of(axis(4, 8, 5), run), full, [4]int{20, 4, 1, 1}},
+		"planes":               {of(axis(3, 48, 20), axis(4, 8, 5), run), full, [4]int{20, 4, 3, 1}},
+		"no planes":            {of(axis(3, 48, 20), axis(4, 8, 5), run), plan.Limits{MaxPitch: 1 << 30}, [4]int{20, 4, 1, 3}},
+		"the longer of two":    {of(axis(9, 33, 20), axis(4, 8, 5), run), full, [4]int{20, 9, 1, 4}},
+		"the largest pitch":    {of(axis(4, 8, 5), run), plan.Limits{MaxPitch: 32}, [4]int{20, 4, 1, 1}},
+		"too large a pitch":    {of(axis(4, 8, 5), run), plan.Limits{MaxPitch: 31}, [4]int{20, 1, 1, 4}},
+		"overlapping rows":     {of(axis(4, 5, 4), run), full, [4]int{20, 1, 1, 4}},
+		"repeated rows":        {of(axis(4, 5, 0), run), full, [4]int{20, 1, 1, 4}},
+		"a reversal":           {of(axis(6, 1, -1)), full, [4]int{4, 1, 1, 6}},
+		"a transposition":      {of(axis(3, 7, 1), axis(7, 1, 3)), full, [4]int{4, 7, 1, 3}},
+		"planes around a loop": {of(axis(3, 160, 100), axis(2, 40, -20), axis(4, 8, 5), run), full, [4]int{20, 4, 3, 2}},
+	} {
+		var b plan.Boxes
+		c.plan.Boxes(&b, 4, c.limits)
+		require.Equal(t, c.want, [4]int{b.Width, b.Rows.Len, b.Planes.Len, b.Calls()}, name)
+	}
+}
+
+func TestChunksAreBoundedAndInOrder(t *testing.T) {
+	eachPlan(t, func(rng *rand.Rand, p *plan.Plan) {
+		if rng.IntN(2) == 0 {
+			p.OrderBySource()
+		}
+		limit := 1 + rng.IntN(p.Len()+2)
+		var piece plan.Plan
+		var got []pair
+		c, count, largest := p.Chunks(limit), 0, 0
+		for ; c.Next(&piece); count++ {
+			got, largest = append(got, pairs(&piece)...), max(largest, piece.Len())
+		}
+		require.Equal(t, pairs(p), got)
+		require.Equal(t, []int{count, largest}, []int{c.Count(), c.Largest()})
+		require.LessOrEqual(t, largest, limit)
+		require.Greater(t, 2*largest, min(limit, p.Len()), "the pieces are needlessly small")
+		require.False(t, c.Next(&piece))
+	})
+}
+
+func TestSplitGoesThroughADenseBuffer(t *testing.T) {
+	eachPlan(t, func(rng *rand.Rand, p *plan.Plan) {
+		if rng.IntN(2) == 0 {
+			p.OrderBySource()
+		}
+		var in, out plan.Plan
+		p.Split(&in, &out)
+		requireNormal(t, &in)
+		requireNormal(t, &out)
+		var wantIn, wantOut []pair
+		for k, at := range pairs(p) {
+			wantIn, wantOut = append(wantIn, pair{k, at.src}), append(wantOut, pair{at.dst, k})
+		}
+		requireSame(t, wantIn, pairs(&in), p)
+		requireSame(t, wantOut, pairs(&out), p)
+	})
+}
+
+func TestHalve(t *testing.T) {
+	odd, rows, narrow := of(axis(5, 1, 1)), of(axis(3, 8, -4), axis(4, 1, 1)), of(axis(3, 6, 2), axis(2, 1, 1))
+	rows.Dst, rows.Src = 2, 8
+	for _, p := range []*plan.Plan{odd, rows, narrow} {
+		var want []pair
+		for _, at := range pairs(p) {
+			want = append(want, pair{at.dst / 2, at.src / 2})
+		}
+		p.Halve()
+		requireNormal(t, p)
+		require.Equal(t, slices.Compact(want), pairs(p))
+	}
+}
