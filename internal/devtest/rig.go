@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
@@ -65,6 +66,16 @@ func (r *Rig) check(err error) {
 	}
 }
 
+// Fresh closes the rig's device, and runs a subtest with a new rig of its kind.
+func (r *Rig) Fresh(name string, test func(t *testing.T, r *Rig)) (passed bool) {
+	r.t.Helper()
+	r.check(r.Dev.Close())
+	before := osmem.Count().Mappings
+	passed = r.t.Run(name, func(t *testing.T) { test(t, newRig(t, r.Kind)) })
+	r.mappings += osmem.Count().Mappings - before // the subtest has answered for these
+	return passed
+}
+
 // Open opens one more device of the rig's kind. Emulated ones are all different, whatever the ordinal.
 func (r *Rig) Open(ordinal int) *hostdev.Device {
 	r.t.Helper()
@@ -109,14 +120,27 @@ func (r *Rig) NeedControl() {
 	}
 }
 
-// Hold keeps a stream from running anything until release is called, which may be done more than once.
+// patience turns a hang into a failure. No passing test comes near it.
+const patience = 30 * time.Second
+
+// Hold keeps a stream from running anything until release is called, which may be done more than once. A test that
+// waits for the held stream fails, so what must not wait can simply be called.
 func (r *Rig) Hold(s *hostdev.Stream) (release func()) {
 	r.t.Helper()
 	r.NeedControl()
+	var let func()
 	if r.Kind == Standin {
-		release = r.Standin.Hold(driver.Stream(s.Handle()))
+		let = r.Standin.Hold(driver.Stream(s.Handle()))
 	} else {
-		release = s.Device().Emulator().Hold(s)
+		let = s.Device().Emulator().Hold(s)
+	}
+	watchdog := time.AfterFunc(patience, func() {
+		r.t.Errorf("a stream is still held after %v: something waits for it", patience)
+		let()
+	})
+	release = func() {
+		watchdog.Stop()
+		let()
 	}
 	r.releases = append(r.releases, release)
 	return release
@@ -232,6 +256,9 @@ func (r *Rig) finish() {
 	c := r.Counters()
 	if c.Violations != 0 {
 		r.t.Errorf("%d calls broke the driver's rules", c.Violations)
+	}
+	if r.lost && len(r.devices) > 1 {
+		return // the others keep what the lost one may still touch
 	}
 	if c.DeviceBytes != 0 || c.PinnedBytes != 0 || c.Streams != 0 || c.Events != 0 {
 		r.t.Errorf("driver resources are left: %+v", c)
