@@ -13,7 +13,8 @@ const (
 	cacheBlocks  = 16
 	cacheLargest = 8 << 20
 	cacheBytes   = 16 << 20
-	cachesMost   = 32 // a new peak locks them all
+	cacheYields  = 64 << 10 // the least request that a cache makes way for
+	cachesMost   = 32       // a new peak locks them all
 )
 
 // cache keeps the blocks that were last freed on one processor, so that a repeated size takes no shared lock.
@@ -54,9 +55,7 @@ func (c *cache) serve(a *Arena, r *mem.Ref, size int) bool {
 	l := c.take(need)
 	repeats := l != nil
 	if !repeats {
-		a.mu.Lock()
-		l = a.cut(need)
-		a.mu.Unlock()
+		l = c.miss(a, need)
 	}
 	if l == nil {
 		return false
@@ -66,6 +65,28 @@ func (c *cache) serve(a *Arena, r *mem.Ref, size int) bool {
 		c.offerSeat(a, l)
 	}
 	return true
+}
+
+// miss cuts a block that c lacks. Cached blocks split the heap's free spans, and differently on each repeat of a pattern, which
+// would go on needing new slabs. So before a large block is placed they go back. c is locked.
+func (c *cache) miss(a *Arena, need int) *lease {
+	large := need >= cacheYields
+	if large {
+		c.collect(a)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if large {
+		c.empty(a)
+	}
+	return a.cut(need)
+}
+
+// empty gives c's blocks back to the heap. c and a are locked.
+func (c *cache) empty(a *Arena) {
+	for c.n > 0 {
+		a.merge(c.remove(c.n - 1))
+	}
 }
 
 // take removes the newest block of exactly this size.
@@ -124,9 +145,7 @@ func (a *Arena) unlockAll() {
 func (a *Arena) flush() {
 	a.unseatAll()
 	for k := range a.caches {
-		for c := &a.caches[k]; c.n > 0; {
-			a.merge(c.remove(c.n - 1))
-		}
+		a.caches[k].empty(a)
 	}
 }
 

@@ -140,10 +140,10 @@ func (a *Arena) replaceIdle(need int) (*slab, error) {
 
 	step, unit, room := max(reserved/growthShare, osmem.HugePage), int64(osmem.HugePage), int64(2*largest)
 	if a.limit > 0 {
-		// Slack in one slab is lost to a request for another, so a small limit gets small slabs.
-		if room = a.limit - reserved; a.limit/growthShare < step {
-			step, unit = a.limit/growthShare, int64(osmem.PageSize)
-		}
+		// Slack in one slab is lost to a request for another. So a small limit gets small slabs, and a slab holds a whole
+		// number of blocks like this one.
+		room, unit = a.limit-reserved, int64(osmem.PageSize)
+		step = min(step, a.limit/growthShare) / int64(need) * int64(need)
 	}
 	if int64(need) > room {
 		return nil, a.overLimit()

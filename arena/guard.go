@@ -21,6 +21,8 @@ const (
 	// fencedMost bounds the blocks with protected pages in the whole process. Each costs two of the 65,530 mappings that
 	// Linux allows by default. Further blocks are still poisoned, traced and quarantined.
 	fencedMost = 16384
+	// Freed blocks may go this far beyond it, so that a program with many live ones still faults on use after free.
+	fencedFreed = 4 * quarantineBlocks
 )
 
 func guardFromEnvironment() (guard bool, err error) {
@@ -51,7 +53,11 @@ func (l *lease) fence(offset int) {
 	}
 	fenced.Lock()
 	defer fenced.Unlock()
-	if !l.fenced && len(fenced.leases) >= fencedMost {
+	most := fencedMost
+	if offset == 0 {
+		most += fencedFreed
+	}
+	if !l.fenced && len(fenced.leases) >= most {
 		return
 	}
 	if osmem.Protect(l.region.Bytes(offset, l.span.Size()-offset)) == nil {
