@@ -44,6 +44,8 @@ func (r Result) Rate(size int) float64 { return float64(size) / r.Nanos }
 type Effort struct {
 	Rounds int           // turns for each case
 	Turn   time.Duration // the length of one, unless doing the work once takes longer
+	// Collect runs the garbage collector before each turn, so that no case pays for another's garbage.
+	Collect bool
 }
 
 // Compare warms the cases up, times them, and returns their results in the same order.
@@ -63,6 +65,9 @@ func (e Effort) Compare(cases ...Case) ([]Result, error) {
 		for turn := range cases {
 			k := (round + turn) % len(cases) // no case always goes first
 			r := &records[k]
+			if e.Collect {
+				runtime.GC()
+			}
 			before := Allocations()
 			took, err := Time(func() error { return cases[k].Run(r.n) })
 			allocs := Allocations() - before

@@ -37,6 +37,14 @@ var load = sync.OnceValue(func() (err error) {
 	return nil
 })
 
+// Open opens the do-nothing driver's device. It needs Linux and a C compiler.
+func Open() (*hostdev.Device, error) {
+	if err := load(); err != nil {
+		return nil, err
+	}
+	return hostdev.Open(0)
+}
+
 // Cost is what queueing one small pinned upload takes, its share of retiring included.
 type Cost struct {
 	Upload measure.Result // hostdev.UploadAsync
@@ -51,10 +59,7 @@ func (c Cost) Ratio() float64 { return c.Own() / c.Bare.Nanos }
 
 // Measure times uploads that go round a number of tensors, which are rows of one buffer.
 func Measure(effort measure.Effort, tensors int) (Cost, error) {
-	if err := load(); err != nil {
-		return Cost{}, err
-	}
-	dev, err := hostdev.Open(0)
+	dev, err := Open()
 	if err != nil {
 		return Cost{}, err
 	}
