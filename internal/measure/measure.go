@@ -76,6 +76,7 @@ func (e Effort) Compare(cases ...Case) ([]Result, error) {
 			}
 			r.nanos = append(r.nanos, float64(took)/float64(r.n))
 			r.allocs = append(r.allocs, float64(allocs)/float64(r.n))
+			r.n = e.fit(r.n, took) // or one stall during calibration would spoil every turn
 		}
 	}
 	results := make([]Result, len(cases))
@@ -96,9 +97,14 @@ func (e Effort) calibrate(c Case) (int, error) {
 			return 0, err
 		}
 		if took > e.Turn/4 {
-			return max(1, int(float64(n)*float64(e.Turn)/float64(took))), nil
+			return e.fit(n, took), nil
 		}
 	}
+}
+
+// fit scales a count to a turn. It grows by steps, since a coarse clock may have seen no time pass.
+func (e Effort) fit(n int, took time.Duration) int {
+	return max(1, int(float64(n)*min(100, float64(e.Turn)/float64(took))))
 }
 
 // Time returns how long work took: at least 1 ns, so that it can divide even where the clock is coarse.
