@@ -45,7 +45,8 @@ fi
 
 # The user's cache is only read, as a proxy for the dependencies that it has.
 # -trimpath lets the build cache serve every run, and -modcacherw lets rm work.
-others=$(url "$("$go" env GOMODCACHE)/cache/download"),$("$go" env GOPROXY)
+# Without "direct", go does not ask the module's host about each prefix of its path.
+others=$(url "$("$go" env GOMODCACHE)/cache/download"),$("$go" env GOPROXY | sed 's/[,|]direct$//')
 GOFLAGS="$("$go" env GOFLAGS) -trimpath -modcacherw"
 GONOSUMDB=$module,$("$go" env GONOSUMDB)
 private=$("$go" env GONOPROXY)
@@ -84,19 +85,21 @@ check() {
 	quietly "$GOBIN/tensormem" help
 
 	while read -r tag packages; do
-		case $tag in
-		"$version") CGO_ENABLED=0 ;;
-		interop/cu/*) [ -n "$cuda" ] || { echo "$way: $tag needs Linux on x86_64: skipped" && continue; } && CGO_ENABLED=1 ;;
-		*) CGO_ENABLED=1 ;;
-		esac
+		if [ "$tag" = "$version" ]; then CGO_ENABLED=0; else CGO_ENABLED=1; fi
+		if [ "$tag" = "interop/cu/$version" ] && [ -z "$cuda" ]; then
+			echo "$way: $tag needs Linux on x86_64: skipped"
+			continue
+		fi
 		echo "$way: every package of $tag"
 		fresh
 		echo "package main" >main.go
+		set --
 		for package in $packages; do
-			quietly "$go" get "$package@$version"
+			set -- "$@" "$package@$version"
 			echo "import _ \"$package\"" >>main.go
 		done
 		echo "func main() {}" >>main.go
+		quietly "$go" get "$@"
 		quietly "$go" build -o program .
 		quietly env LD_LIBRARY_PATH="$work/driver" ./program
 		grep -E "^$module[/ ]" go.sum >>"$work/$way.sums"

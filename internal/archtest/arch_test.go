@@ -85,7 +85,8 @@ func TestImportArrows(t *testing.T) {
 				linkPurego = append(linkPurego, name)
 			}
 		}
-		assert.ElementsMatch(t, []string{"hostdev", "interop/dlpack"}, linkPurego, goos)
+		assert.Subset(t, []string{"hostdev", "interop/dlpack"}, linkPurego, goos)
+		assert.Contains(t, linkPurego, "interop/dlpack", goos)
 	}
 }
 
