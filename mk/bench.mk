@@ -1,4 +1,12 @@
-.PHONY: bench-queue
+# BENCHFLAGS goes to the benchmark: see `go -C bench run . -h`, and `go help testflag`.
+
+.PHONY: bench bench-queue bench-test
+
+bench: need-cc ## Compare with Go's other allocators and tensors, and draw docs/performance.svg
+	@CGO_ENABLED=1 $(GO) -C bench run . -chart $(CURDIR)/docs/performance.svg $(BENCHFLAGS)
 
 bench-queue: need-cc ## Time queueing a small pinned upload against a do-nothing driver
 	CGO_ENABLED=0 $(GO) test -run '^$$' -bench QueueUpload -benchtime 201x ./internal/bare/noop $(BENCHFLAGS)
+
+bench-test: need-cc ## Check that every benchmark's contenders do the same work
+	CGO_ENABLED=1 $(GO) -C bench test ./...

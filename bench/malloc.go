@@ -1,0 +1,14 @@
+package main
+
+// #include <stdlib.h>
+import "C"
+
+import "github.com/tensormem/tensormem/internal/measure"
+
+func fromMalloc(size int) measure.Case {
+	return loop("malloc through cgo", func(n int) {
+		for range n {
+			C.free(C.malloc(C.size_t(size)))
+		}
+	})
+}
