@@ -38,7 +38,7 @@ func FuzzParse(f *testing.F) {
 	for _, seed := range append([]string{
 		"", "[]", "( )", "[2, 3]", "[2 3]", "2\t3", "(3,)", "(,)", "2,3", "2x3", "2x3,", "2x", "[2,3)", "-1", "+0", "2,,3", "2 3,4", "N",
 		"1,1,1,1,1,1,1,1,1,1,1,1", "1 1 1 1 1 1 1 1 1 1 1 1 1", "4294967296x4294967296", "0x9223372036854775807", "9223372036854775808",
-		"invalid", "Float32", "guard", " guard ,", ",", "guard,gaurd", "guard guard", "\x00", "\xff",
+		"invalid", "Float32", "guard", " guard ,", ",", "guard,guards", "guard guard", "\x00", "\xff",
 	}, dtypeNames...) {
 		f.Add(seed)
 	}

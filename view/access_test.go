@@ -210,7 +210,8 @@ func TestValuesStops(t *testing.T) {
 	require.Len(t, errs, 3)
 	refused(t, errs[2], view.ErrFreed)
 
-	for x := range counting(5).Values() {
+	for x, err := range counting(5).Values() {
+		require.NoError(t, err)
 		if require.Less(t, x, float32(2)); x == 1 {
 			break
 		}

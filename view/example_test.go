@@ -21,9 +21,7 @@ func Example() {
 	copy(view.Must(batch.Data()), []float32{1, 2, 3, 4, 5, 6})
 	fmt.Println(view.Must(batch.Permute(1, 0)))
 
-	if err := buffer.Free(); err != nil {
-		log.Fatal(err)
-	}
+	fmt.Println("free:", buffer.Free())
 	_, err = batch.Data()
 	fmt.Println("stale:", errors.Is(err, view.ErrFreed))
 	// Output:
@@ -31,6 +29,7 @@ func Example() {
 	// [[1 4]
 	//  [2 5]
 	//  [3 6]]
+	// free: <nil>
 	// stale: true
 }
 
@@ -41,7 +40,7 @@ func ExampleCopy() {
 	if err := view.Copy(view.Must(view.Of(planes, 3, 2)), src); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(planes)
+	fmt.Printf("%d\n", planes)
 	// Output: [1 4 2 5 3 6]
 }
 

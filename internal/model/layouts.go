@@ -111,7 +111,7 @@ func CheckOverflow(p Pick) error {
 	}
 	_, err := shape.New(dims...)
 	if err := Agree(err, refusal); err != nil {
-		return fmt.Errorf("New%v: %w", dims, err)
+		return fmt.Errorf("shape.New(%v): %w", dims, err)
 	}
 
 	empty, valid := slices.Contains(dims, 0), refusal == nil && offset >= 0
