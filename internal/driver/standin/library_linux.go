@@ -15,6 +15,9 @@ func open(path, soname string) (l library, err error) {
 	if byName, err := purego.Dlopen(soname, purego.RTLD_NOW|purego.RTLD_LOCAL); err != nil || byName != handle {
 		return l, fmt.Errorf("another %s was loaded first; load the stand-in before anything opens CUDA", soname)
 	}
+	if _, err := purego.Dlsym(handle, "standin_counter"); err != nil {
+		return l, fmt.Errorf("%s is not the stand-in: %w", path, err)
+	}
 	purego.RegisterLibFunc(&l.counter, handle, "standin_counter")
 	purego.RegisterLibFunc(&l.set, handle, "standin_switch")
 	purego.RegisterLibFunc(&l.captureMode, handle, "standin_capture_mode")

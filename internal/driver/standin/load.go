@@ -53,7 +53,21 @@ func load(v Variant) (*Controls, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := new(Controls)
+	return attach(path, soname)
+}
+
+// Linked returns the controls of a stand-in that the program was linked to: one from Build, which LD_LIBRARY_PATH led to
+// when the program started. It fails if libcuda.so.1 is anything else.
+func Linked() (*Controls, error) {
+	c, err := attach(libraryName, libraryName)
+	if err != nil {
+		return nil, fmt.Errorf("standin: %w", err)
+	}
+	return c, nil
+}
+
+func attach(path, soname string) (c *Controls, err error) {
+	c = new(Controls)
 	if c.library, err = open(path, soname); err != nil {
 		return nil, err
 	}

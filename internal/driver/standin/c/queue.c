@@ -10,6 +10,8 @@ typedef struct Task {
   Place dst, src;
   Extent extent;
   unsigned char value;
+  bool saxpy; // adds scale times the source instead of copying it
+  float scale;
   struct Task *next;
 } Task;
 
@@ -84,6 +86,10 @@ static void perform(const Task *t) {
   if (!t->dst.region) return;
   unsigned char *dst = touch(t->dst.region, t->dst.offset, t->dst.span);
   unsigned char *src = t->src.region ? touch(t->src.region, t->src.offset, t->src.span) : NULL;
+  if (t->saxpy) {
+    for (word i = 0; i < t->extent.width / sizeof(float); i++) ((float *)dst)[i] += t->scale * ((float *)src)[i];
+    return;
+  }
   for (word z = 0; z < t->extent.depth; z++) {
     for (word y = 0; y < t->extent.height; y++) {
       unsigned char *row = dst + z * t->dst.plane + y * t->dst.pitch;
@@ -120,7 +126,7 @@ static void set_capturing(Stream *s, bool on) {
 
 static void destroy(Object *o) {
   forget_object(o);
-  counters[o->type == STREAM ? STREAMS : EVENTS]--;
+  if (o->type != MODULE) counters[o->type == STREAM ? STREAMS : EVENTS]--;
   if (o->type == STREAM) set_capturing((Stream *)o, false);
   else free(o);
 }

@@ -23,7 +23,7 @@ typedef uint64_t result; // a CUresult in the lower half
 enum {
   SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
   INVALID_CONTEXT = 201, INVALID_HANDLE = 400, NOT_READY = 600, ILLEGAL_ADDRESS = 700, ALREADY_REGISTERED = 712,
-  NOT_REGISTERED = 713, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, UNKNOWN = 999,
+  INVALID_PTX = 218, NOT_FOUND = 500, NOT_REGISTERED = 713, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900, UNKNOWN = 999,
 };
 
 // These three lists are in the order of their Go twins.
@@ -60,7 +60,7 @@ static void *must(void *p) {
 
 // Objects are known by numbers that never repeat, so that a stale or invented handle is caught without following it.
 
-typedef enum { CONTEXT, STREAM, EVENT } Type;
+typedef enum { CONTEXT, STREAM, EVENT, MODULE } Type;
 typedef struct Object { Type type; word handle; struct Context *context; } Object;
 typedef struct Context { Object object; int device, retains; bool primary; struct Stream *legacy; } Context;
 
@@ -124,3 +124,4 @@ static int admit(int needs) {
 #include "copy.c"
 #include "context.c"
 #include "control.c"
+#include "launch.c"
