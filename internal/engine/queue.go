@@ -188,10 +188,12 @@ func (q *Queue) Close() error {
 	q.mu.Unlock()
 	q.until(func() bool { return q.watchers == 0 })
 	q.mu.Unlock()
-	return errors.Join(err, d.do(q.destroy), d.release())
+	ops := q.takeOps() // before the device's lock, which a goroutine that is retiring may need
+	return errors.Join(err, d.do(func(s driver.Session) error { return q.destroy(s, ops) }), d.release())
 }
 
-func (q *Queue) destroy(s driver.Session) (err error) {
+// takeOps returns every operation that has an event.
+func (q *Queue) takeOps() []*op {
 	q.retiring.Lock()
 	defer q.retiring.Unlock()
 	q.mu.Lock()
@@ -201,6 +203,10 @@ func (q *Queue) destroy(s driver.Session) (err error) {
 		ops = append(ops, q.at(seq))
 	}
 	q.spare = nil
+	return ops
+}
+
+func (q *Queue) destroy(s driver.Session, ops []*op) (err error) {
 	for _, o := range ops {
 		if failed := s.DestroyEvent(o.event); err == nil {
 			err = failed
