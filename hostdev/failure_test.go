@@ -3,7 +3,6 @@ package hostdev_test
 import (
 	"context"
 	"errors"
-	"runtime"
 	"sync/atomic"
 	"testing"
 
@@ -74,6 +73,40 @@ func TestMemoryStaysBusyWhileEventsFail(t *testing.T) {
 	})
 }
 
+func TestACopyWhoseEventWasNotRecordedIsStillTracked(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		other, h, d := r.NewStream(), uninitF32(r.Pin, 4), holding(t, r, r.Dev, counting(1, 4))
+		raw, release := view.Must(h.Data()), r.Hold(r.S)
+		require.NoError(t, errors.Join(hostdev.ZeroAsync(other, uninitF32(r.Dev, 4)), other.Sync(t.Context())))
+		r.Fail(emulated.EventCall, 1, true) // both streams have an event to reuse, so recording is the first to fail
+		require.ErrorContains(t, hostdev.DownloadAsync(r.S, h, d), "cuEventRecord")
+		require.Error(t, hostdev.ZeroAsync(other, d), "nothing can be ordered after it")
+		r.Fail(emulated.EventCall, 0, false)
+		result := blocked(t, func() error { return hostdev.Upload(other, d, view.Must(view.Of(counting(9, 4), 4))) })
+		release()
+		require.NoError(t, errors.Join(result(), r.S.Sync(t.Context())))
+		require.Equal(t, counting(1, 4), raw)
+	})
+}
+
+func TestALostDeviceWakesThoseWhoWaitForMemory(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		const rows, n = 5, 1 << 20
+		pin := view.Must(pinned.New(r.Dev, arena.Options{Limit: 4096}))
+		h, d := uninitF32(pin, 1024), uninitF32(r.Dev, rows, n)
+		r.Hold(r.S)
+		require.NoError(t, errors.Join(hostdev.UploadAsync(r.S, uninitF32(r.Dev, 1024), h), h.Free()))
+		allocation := blocked(t, func() error { return errorOf(pin.Allocate(4096)) })
+		upload := blocked(t, func() error {
+			return hostdev.UploadAsync(r.S, d, view.Must(view.Must(view.Of(make([]float32, n), n)).Broadcast(rows, n)))
+		})
+		awaitStaged(t, r.S, 16<<20)
+		r.Lose()
+		require.ErrorIs(t, allocation(), arena.ErrNoMemory)
+		require.ErrorIs(t, upload(), hostdev.ErrLost)
+	})
+}
+
 func TestOpenFailsCleanly(t *testing.T) {
 	devtest.On(t, devtest.Standin, func(t *testing.T, r *devtest.Rig) {
 		r.Fail(emulated.StreamCreate, 1, false)
@@ -99,9 +132,7 @@ func TestALostDeviceWakesEveryWaiter(t *testing.T) {
 		} {
 			results = append(results, blocked(t, wait))
 		}
-		for follower.Stats().Calls == 0 {
-			runtime.Gosched()
-		}
+		awaitStaged(t, follower, 16)
 		r.Lose()
 		for k, result := range results {
 			require.ErrorIs(t, result(), hostdev.ErrLost, "waiter %d", k)

@@ -178,7 +178,7 @@ func everyUse(d *hostdev.Device, shared *hostdev.Stream, pin *arena.Arena, seed 
 	if err != nil {
 		return err
 	}
-	arrived := make([]byte, 64)
+	arrived := make([]byte, 64, 64<<10) // pages of its own, since a driver may refuse to register one twice
 	out, unpin, err := hostdev.Pin(d, arrived)
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"testing"
 
 	"github.com/tensormem/tensormem/arena"
@@ -75,9 +74,7 @@ func TestStagingIsBounded(t *testing.T) {
 		if r.Controlled() {
 			other, release := r.NewStream(), r.Hold(r.S)
 			result := blocked(t, upload)
-			for r.S.Stats().Staged < 16<<20 {
-				runtime.Gosched()
-			}
+			awaitStaged(t, r.S, 16<<20)
 			require.NoError(t, hostdev.Upload(other, uninitF32(r.Dev, n), row), "another stream has staging of its own")
 			require.EqualValues(t, 16<<20, r.S.Stats().Staged)
 			release()

@@ -103,6 +103,12 @@ func blocked(t *testing.T, work func() error) (result func() error) {
 	return func() error { return <-done }
 }
 
+// awaitStaged returns once a call on another goroutine has queued size bytes through staging.
+func awaitStaged(t *testing.T, s *hostdev.Stream, size int64) {
+	t.Helper()
+	require.Eventually(t, func() bool { return s.Stats().Staged >= size }, time.Minute, time.Millisecond)
+}
+
 // fillKernel queues, as another library would, the setting of size bytes at a device address.
 func fillKernel(r *devtest.Rig, l hostdev.Launch, address uintptr, size int, value byte) error {
 	switch r.Kind {

@@ -268,6 +268,7 @@ func TestFaultSweep(t *testing.T) {
 						})
 					}
 				}
+				require.Greater(t, nth, 1, "the scenario makes no such call")
 				t.Log("the scenario makes", nth-1, "such calls")
 			})
 		})
