@@ -1,7 +1,6 @@
 package tensor
 
 import (
-	"sync"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -55,14 +54,12 @@ func Copy(dst *Value, src *Padded, convert bool) error {
 	return err
 }
 
-// scalars holds room for one element of any dtype. A kernel's source escapes, so it cannot be on the stack.
-var scalars = sync.Pool{New: func() any { return new(complex128) }}
-
 // Fill sets every element of dst to x, converted if dst has another dtype.
 func Fill[T dtype.Element](dst *Value, x T) error {
-	room := scalars.Get().(*complex128)
-	defer scalars.Put(room)
-	*(*T)(unsafe.Pointer(room)) = x
+	var value scalar
+	*(*T)(unsafe.Pointer(&value)) = x
+	room := borrowScalar(value)
+	defer room.giveBack()
 	src := Padded{valid: Value{ref: mem.Unmanaged(unsafe.Pointer(room), int(unsafe.Sizeof(x))), dtype: dtype.Of[T]()}}
 	if err := src.valid.layout.Broadcast(dst.layout.Shape().Dims()...); err != nil {
 		return err
