@@ -73,7 +73,7 @@ func TestWritesOnlyTheOutput(t *testing.T) {
 
 func TestConstantOutput(t *testing.T) {
 	constant := message(5, number(1, 2), number(2, onnxI64), number(7, 5), number(7, 6), text(8, "y"))
-	b := bind(t, newSession(t, output("y", onnxI64), constant), ort.Options{})
+	b := bind(t, newSession(t, output(onnxI64), constant), ort.Options{})
 	got := make([]int64, 3)
 	require.NoError(t, b.Run(nil, []view.Tensor{view.Must(view.Over(got, 0, 2)).Tensor()}))
 	require.Equal(t, []int64{5, 6, 0}, got)
@@ -81,7 +81,7 @@ func TestConstantOutput(t *testing.T) {
 }
 
 func TestInputsMayShareMemory(t *testing.T) {
-	session := newSession(t, input("a", onnxF32), input("b", onnxF32), output("y", onnxF32), node("Sub", "y", []string{"a", "b"}))
+	session := newSession(t, input("a", onnxF32), input("b", onnxF32), output(onnxF32), node("Sub", "y", []string{"a", "b"}))
 	b := bind(t, session, ort.Options{CacheSize: 1}, "b", "a") // each tensor evicts the one bound before it
 	memory, y := []float32{1, 4, 9}, vector(0, 0)
 	inputs := []view.Tensor{view.Must(view.Over(memory, 0, 2)).Tensor(), view.Must(view.Over(memory, 1, 2)).Tensor()}

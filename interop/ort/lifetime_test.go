@@ -79,7 +79,7 @@ func TestRunWaitsForTransfersAndHoldsMemory(t *testing.T) {
 	defer dev.Close()
 	s, pin := view.Must(dev.NewStream()), view.Must(pinned.New(dev, arena.Options{}))
 	a := newArena(t)
-	b := bind(t, newSession(t, input("a", onnxF32), input("b", onnxF32), output("y", onnxF32), node("Add", "y", []string{"a", "b"})),
+	b := bind(t, newSession(t, input("a", onnxF32), input("b", onnxF32), output(onnxF32), node("Add", "y", []string{"a", "b"})),
 		ort.Options{}, "a", "b")
 
 	first, second, y := view.Must(view.New[float32](a, 2)), view.Must(view.New[float32](pin, 2)), view.Must(view.New[float32](pin, 2))

@@ -39,9 +39,9 @@ func message(field uint64, parts ...[]byte) []byte {
 
 func text(field uint64, s string) []byte { return message(field, []byte(s)) }
 
-// input and output declare tensors of any shape.
-func input(name string, element uint64) []byte  { return message(11, valueInfo(name, element)) }
-func output(name string, element uint64) []byte { return message(12, valueInfo(name, element)) }
+// input and output declare tensors of any shape. The output is named y.
+func input(name string, element uint64) []byte { return message(11, valueInfo(name, element)) }
+func output(element uint64) []byte             { return message(12, valueInfo("y", element)) }
 
 func valueInfo(name string, element uint64) []byte {
 	return append(text(1, name), message(2, message(1, number(1, element)))...)
@@ -75,7 +75,7 @@ func newSession(t testing.TB, graph ...[]byte) *onnx.DynamicAdvancedSession {
 // unary is the model y = op(x).
 func unary(t testing.TB, op string, x, y uint64, attributes ...[]byte) *onnx.DynamicAdvancedSession {
 	t.Helper()
-	return newSession(t, input("x", x), output("y", y), node(op, "y", []string{"x"}, attributes...))
+	return newSession(t, input("x", x), output(y), node(op, "y", []string{"x"}, attributes...))
 }
 
 func bind(t testing.TB, session *onnx.DynamicAdvancedSession, o ort.Options, inputs ...string) *ort.Binding {
