@@ -113,10 +113,10 @@ func TestGuardLetsATransferFinish(t *testing.T) {
 }
 
 func TestGuardFromTheEnvironment(t *testing.T) {
-	t.Setenv("TENSORMEM_DEBUG", "gaurd")
+	t.Setenv("TENSORMEM_DEBUG", "guarded")
 	_, err := arena.New(arena.Options{})
 	require.ErrorIs(t, err, shape.ErrInvalid)
-	require.ErrorContains(t, err, `"gaurd"`)
+	require.ErrorContains(t, err, `"guarded"`)
 
 	if childtest.Inside() {
 		t.Setenv("TENSORMEM_DEBUG", "guard")
