@@ -66,7 +66,7 @@ type Arena struct {
 	mu         sync.Mutex
 	closed     bool // set under every cache's lock too, so any one of them allows a read
 	heap       carve.Heap[*slab]
-	leases     []*lease // those that are out of the heap: live, draining, cached or quarantined
+	leases     []*lease // live, draining, cached, quarantined or spare
 	spare      []*lease
 	stuck      []*slab // their release failed, and is tried again
 	quarantine quarantine

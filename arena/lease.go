@@ -11,26 +11,29 @@ import (
 
 // lease is a span that is out of the heap, with the record that views point to. Leases are recycled with their
 // generations, so a stale view never matches a later allocation.
+//
+// What an allocation and its Free touch comes first, down to the head of the block, and fills two cache lines.
 type lease struct {
-	mem.Block
 	arena *Arena
 
 	// Set under the arena's lock, when the span leaves the heap.
 	span   *carve.Span[*slab] // nil for an empty allocation
 	region mem.Region
-	index  int // in arena.leases
 
 	// Guarded by the lock of the cache that handed it out, which also takes it back.
 	home *cache
 	seat *seat // set while the block is sticky
-	live bool
 	gen  uint64
 	size int // as requested
-
-	seated atomic.Int64 // size, for those who look at its seat with no lock
+	live bool
 
 	draining bool // under the arena's lock
 	fenced   bool // guard mode has protected some of its pages
+
+	seated atomic.Int64 // size, for those who look at its seat with no lock
+
+	mem.Block
+	index int // in arena.leases
 }
 
 func (l *lease) start() uintptr { return l.region.Start() }
@@ -79,14 +82,14 @@ func (a *Arena) cut(need int) *lease {
 	if n := len(a.spare); n > 0 {
 		l, a.spare = a.spare[n-1], a.spare[:n-1]
 	} else {
-		l = &lease{arena: a}
+		l = &lease{arena: a, index: len(a.leases)}
 		l.Owner, l.Place = l, &a.place
+		a.leases = append(a.leases, l)
 	}
-	l.span, l.index, l.region = span, len(a.leases), mem.Region{Location: a.location}
+	l.span, l.region = span, mem.Region{Location: a.location}
 	if span != nil {
 		l.region = span.Slab().region.From(span.Offset())
 	}
-	a.leases = append(a.leases, l)
 	return l
 }
 
@@ -95,16 +98,17 @@ func (a *Arena) merge(l *lease) {
 	if l.span != nil {
 		a.heap.Free(l.span)
 	}
+	l.span = nil
+	if !a.place.Guard && !a.closed {
+		l.region = mem.Region{}
+		a.spare = append(a.spare, l)
+		return
+	}
+	// A traced record keeps its story for the stale views. One that Close ended may still be read by an unpark that it overtook.
 	last := len(a.leases) - 1
 	a.leases[last].index = l.index
 	a.leases[l.index], a.leases[last] = a.leases[last], nil
 	a.leases = a.leases[:last]
-	l.span = nil
-	// A traced record keeps its story for the stale views. One that Close ended may still be read by an unpark that it overtook.
-	if !a.place.Guard && !a.closed {
-		l.region = mem.Region{}
-		a.spare = append(a.spare, l)
-	}
 }
 
 // giveBack takes back a lease that nothing uses, past the caches. No lock is held.
