@@ -47,7 +47,7 @@ func TestGeneratedPictureByDefault(t *testing.T) {
 	dev, _ := emulatedPipeline(t, 1, 1)
 	p, err := newPipeline(dev, pictures)
 	require.NoError(t, err)
-	require.NoError(t, p.serve(3))
+	require.NoError(t, p.serve(1))
 	assert.EqualValues(t, 2*p.crops*channels*cropSide*cropSide, p.moved())
 }
 

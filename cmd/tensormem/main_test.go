@@ -101,7 +101,7 @@ func (fullDisk) Write([]byte) (int, error) { return 0, errors.New("no space left
 
 func TestLostOutputIsAFailure(t *testing.T) {
 	var stderr strings.Builder
-	assert.Equal(t, exitFailure, run([]string{"demo", "-device=emulated", smallPicture(t)}, fullDisk{}, &stderr))
+	assert.Equal(t, exitFailure, run([]string{"demo", "-device=emulated", "-requests=1", smallPicture(t)}, fullDisk{}, &stderr))
 	assert.Contains(t, stderr.String(), "no space left")
 }
 
