@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/mat"
 
 	"github.com/tensormem/tensormem/internal/measure"
 )
@@ -17,6 +18,7 @@ func TestEverySectionRuns(t *testing.T) {
 	var out strings.Builder
 	tables, err := run(sections, measure.Effort{Rounds: 1}, &out, io.Discard)
 	require.NoError(t, err)
+	assert.Equal(t, allocSizes[len(allocSizes)-1], len(keptSlice)*floatSize)
 	for _, table := range tables {
 		assert.Contains(t, out.String(), "### "+table.title)
 		for _, r := range table.rows {
@@ -31,6 +33,7 @@ func TestViewsAreAlike(t *testing.T) {
 	assert.Equal(t, []int{16, 4, 64}, keptView.Shape().Dims())
 	assert.EqualValues(t, []int{16, 4, 64}, keptDense.Shape())
 	assert.Equal(t, []int64{16, 4, 64}, keptArrow.Shape())
+	assert.Equal(t, mat.NewDense(64, 64, nil).T(), keptMatrix)
 }
 
 var contest = &table{section: section{title: "Title", method: "Method."}, rows: []row{
