@@ -143,6 +143,10 @@ func TestCutShortAfterMapping(t *testing.T) {
 				d := view.Must(view.Uninit[uint8](r.Dev, size))
 				require.ErrorIs(t, hostdev.Upload(r.S, d, w), view.ErrFault)
 
+				if left < size/2 {
+					require.Panics(t, func() { view.Must(view.As[uint8](w)).At(size - 1) })
+				}
+
 				require.NoError(t, hostdev.Upload(r.S, view.Must(d.Slice(0, 0, 100)), view.Must(w.Slice(0, 0, 100))))
 				require.ErrorIs(t, f.Close(), view.ErrFault)
 			})

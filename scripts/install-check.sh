@@ -49,8 +49,11 @@ fi
 others=$(url "$("$go" env GOMODCACHE)/cache/download"),$("$go" env GOPROXY | sed 's/[,|]direct$//')
 GOFLAGS="$("$go" env GOFLAGS) -trimpath -modcacherw"
 GONOSUMDB=$module,$("$go" env GONOSUMDB)
-private=$("$go" env GONOPROXY)
-export GOFLAGS GONOSUMDB
+GOSUMDB=$("$go" env GOSUMDB) GOCACHE=$("$go" env GOCACHE) GOTOOLCHAIN=$("$go" env GOTOOLCHAIN)
+# Other settings are the defaults. With any GOPRIVATE or GONOPROXY, go stops at
+# a root module in its cache, and never asks a proxy for the nested one.
+unset GOPRIVATE GONOPROXY
+export GOFLAGS GONOSUMDB GOSUMDB GOCACHE GOTOOLCHAIN GOENV=off
 
 # Prints a command's output only if it fails.
 quietly() {
@@ -108,14 +111,14 @@ check() {
 
 (
 	way=git
-	export GOPROXY="$others" GONOPROXY="$module,$private"
+	export GOPROXY="$others" GOPRIVATE="$module"
 	export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/repository.insteadOf" GIT_CONFIG_VALUE_0="https://$module"
 	check
 )
 (
 	way=zips
 	GOPROXY=$(url "$proxy"),$others
-	export GOPROXY GONOPROXY=none
+	export GOPROXY
 	check
 )
 diff "$work/git.sums" "$work/zips.sums" || fail "the zips differ from what git gives"
