@@ -49,7 +49,7 @@ func (c *deviceChoice) open() (*hostdev.Device, error) {
 	return dev, nil
 }
 
-// openOrEmulate falls back to the emulated device, and says why, only if no device was named and the machine has no GPU.
+// openOrEmulate falls back to the emulated device, and says why, only if no device was named and none is usable.
 func (c *deviceChoice) openOrEmulate() (dev *hostdev.Device, why string, err error) {
 	dev, err = c.open()
 	switch {
@@ -59,6 +59,9 @@ func (c *deviceChoice) openOrEmulate() (dev *hostdev.Device, why string, err err
 		why = "no CUDA driver is installed"
 	case noGPU(err):
 		why = "the CUDA driver sees no GPU"
+	case errors.Is(err, hostdev.ErrNoDevice):
+		reason, _, _ := strings.Cut(err.Error(), "\n")
+		why = printable(reason) + "; \"tensormem doctor\" says what to do"
 	default:
 		return nil, "", err
 	}
