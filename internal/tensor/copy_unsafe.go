@@ -30,7 +30,11 @@ func Copy(dst *Value, src *Padded, convert bool) error {
 		return err
 	}
 	defer from.ref.Drop()
+	return copyHeld(dst, src)
+}
 
+func copyHeld(dst *Value, src *Padded) error {
+	from := &src.valid
 	var room Value
 	corner := src.Corner(dst, &room)
 	written := src.Written(dst, corner)
@@ -104,10 +108,16 @@ func Overlap(a, b *Value) bool {
 	return x.Lo < y.Hi && y.Lo < x.Hi
 }
 
+// smallCopy is the most bytes for which planning a contiguous copy costs a noticeable share of it.
+const smallCopy = 16 << 10
+
 // assign relies on T1 of both sides, as does every use of their pointers in this file.
 func assign(dst, src *Value) error {
 	if dst.layout.Len() == 0 {
 		return nil
+	}
+	if dst.dtype == src.dtype && dst.Size() <= smallCopy && dst.layout.IsContiguous() && src.layout.IsContiguous() {
+		return dst.slide(dst.layout.Offset(), src, src.layout.Offset())
 	}
 	var p plan.Plan
 	p.Make(&dst.layout, &src.layout)
@@ -115,7 +125,7 @@ func assign(dst, src *Value) error {
 		return Move(dst.ref.Pointer(), dst.dtype, src.ref.Pointer(), src.dtype, &p)
 	}
 	if dst.dtype == src.dtype && p.IsRun() {
-		return dst.slide(src, &p)
+		return dst.slide(p.Dst, src, p.Src)
 	}
 	var in, out plan.Plan
 	p.Split(&in, &out)
@@ -126,10 +136,10 @@ func assign(dst, src *Value) error {
 	return Move(dst.ref.Pointer(), dst.dtype, between, dst.dtype, &out)
 }
 
-// slide copies one run onto another that it overlaps.
-func (t *Value) slide(src *Value, p *plan.Plan) (err error) {
+// slide copies one run of elements onto another, which it may overlap.
+func (t *Value) slide(to int, src *Value, from int) (err error) {
 	defer t.catch(trap(), &err)
-	copy(t.ref.Bytes()[t.bytes(p.Dst):][:t.Size()], src.ref.Bytes()[t.bytes(p.Src):])
+	copy(t.ref.Bytes()[t.bytes(to):][:t.Size()], src.ref.Bytes()[t.bytes(from):])
 	return nil
 }
 
