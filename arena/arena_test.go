@@ -237,3 +237,11 @@ func TestCloseAndTrimRaceWithUse(t *testing.T) {
 		require.Zero(t, source.held)
 	}
 }
+
+func TestErrorsAboutStaleViewsNameTheNumbers(t *testing.T) {
+	v := view.Must(view.New[float32](open(t, arena.Options{}), 3, 7))
+	require.NoError(t, v.Free())
+	_, err := v.Data()
+	require.ErrorContains(t, err, "float32[3,7]")
+	require.ErrorContains(t, v.Free(), "84 bytes")
+}

@@ -45,7 +45,7 @@ func (b Buffer) Free() error { return free((*mem.Ref)(&b)) }
 
 func free(r *mem.Ref) error {
 	if err := r.Free(); err != nil {
-		return failed("free", err)
+		return failed(fmt.Sprintf("free %d bytes of %s memory", r.Size(), r.Location()), err)
 	}
 	return nil
 }

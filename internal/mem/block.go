@@ -123,6 +123,9 @@ func (r *Ref) Check() error {
 	return r.block.stale()
 }
 
+// Stale reports whether Check would fail.
+func (r *Ref) Stale() bool { return r.block != nil && r.block.state.Load()&genBits != r.gen }
+
 // Quiet reports, by one atomic load, that r is live and that no transfer stands in the way of host access.
 func (r *Ref) Quiet() bool {
 	return r.block == nil || r.block.state.Load()&(genBits|busy) == r.gen

@@ -143,10 +143,17 @@ func (t *Value) checkPacked(end int) error {
 
 // Check fails if t is stale or the zero value.
 func (t *Value) Check() error {
+	if t.dtype == dtype.Invalid || t.ref.Stale() {
+		return t.unusable()
+	}
+	return nil
+}
+
+func (t *Value) unusable() error {
 	if t.dtype == dtype.Invalid {
 		return errZero
 	}
-	return t.ref.Check()
+	return fmt.Errorf("%s: %w", t.Describe(), t.ref.Check())
 }
 
 // CheckWritable fails if t is read-only.
