@@ -70,6 +70,7 @@ type Arena struct {
 	spare      []*lease
 	stuck      []*slab // their release failed, and is tried again
 	quarantine quarantine
+	reclaims   int64 // draining blocks that have come back
 	charged    int64 // live bytes plus the caches' credit; never above stats.Peak
 	stats      Stats // Live, LargestFree, Allocs and Frees are worked out when asked for
 }
@@ -118,11 +119,26 @@ func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
 			return b, nil
 		}
 	}
-	r, err := a.allocate(size)
+	r, err := a.allocate(size, true)
 	if err != nil {
 		return view.Buffer{}, a.refused("allocate", int64(size), err)
 	}
 	return view.Buffer(r), nil
+}
+
+// offer is Allocate for a caller that can do with less. Where memory is short it neither waits nor counts a refusal.
+func (a *Arena) offer(size int) (b view.Buffer, err error) {
+	if uint(size) <= largest && !a.place.Guard {
+		c := a.cache()
+		if c.unpark((*mem.Ref)(&b), size) || c.serve(a, (*mem.Ref)(&b), size) {
+			return b, nil
+		}
+	}
+	r, err := a.allocate(size, false)
+	if err != nil && !errors.Is(err, ErrNoMemory) {
+		err = a.refused("allocate", int64(size), err)
+	}
+	return view.Buffer(r), err
 }
 
 func (a *Arena) round(size int) int { return (size + a.align - 1) &^ (a.align - 1) }
@@ -160,7 +176,7 @@ func (a *Arena) Trim() error {
 	defer a.growing.Unlock()
 	a.lockAll()
 	a.flush()
-	a.pardon(0)
+	a.pardonIdle()
 	a.unlockAll()
 	return a.failed("trim", a.releaseIdle())
 }

@@ -34,8 +34,8 @@ func (a *Arena) overLimit() error {
 	return fmt.Errorf("%w of %s: %w", errLimit, iec(a.limit), ErrNoMemory)
 }
 
-// find returns a lease of need bytes, by the cheapest means that works.
-func (a *Arena) find(need int) (*lease, error) {
+// find returns a lease of need bytes, by the cheapest means that works. The last, if wait is set, is to wait for transfers.
+func (a *Arena) find(need int, wait bool) (*lease, error) {
 	a.mu.Lock()
 	l, waiting := a.cut(need), a.stats.Waiting > 0
 	a.mu.Unlock()
@@ -45,17 +45,12 @@ func (a *Arena) find(need int) (*lease, error) {
 	if waiting {
 		mem.Poll()
 	}
+	var v vigil
 	for {
+		before := a.usage()
 		l, err := a.grow(need)
-		if !errors.Is(err, ErrNoMemory) {
+		if !wait || !errors.Is(err, ErrNoMemory) || !v.await(a, need, before) {
 			return l, err
-		}
-		if !waiting && a.waiting() == 0 || !a.couldFit(need) {
-			return nil, err
-		}
-		// One more try follows even if nothing came back now, since something may have during the last one.
-		if waiting = a.awaitReclaim(); !waiting {
-			return a.grow(need)
 		}
 	}
 }
@@ -66,26 +61,45 @@ func (a *Arena) waiting() int64 {
 	return a.stats.Waiting
 }
 
-func (a *Arena) couldFit(need int) bool {
+// usage is what a refused request watches. The counts only rise, so no change between two looks is missed.
+type usage struct{ live, waiting, frees, reclaims int64 }
+
+func (a *Arena) usage() usage {
 	a.lockAll()
 	defer a.unlockAll()
 	a.chargeExactly(0)
-	return a.limit == 0 || a.charged+int64(need) <= a.limit
+	u := usage{live: a.charged, waiting: a.stats.Waiting, reclaims: a.reclaims}
+	for k := range a.caches {
+		u.frees += a.caches[k].frees
+	}
+	return u
 }
 
-// awaitReclaim waits until a freed block comes back, and reports false if none will. It polls, because whichever stream
-// finishes first must end the wait.
-func (a *Arena) awaitReclaim() bool {
-	var backoff mem.Backoff
-	before := a.waiting()
-	for idle := 0; before > 0 && idle < patience; backoff.Pause() {
-		idle++
+// vigil is the wait of one refused request. It polls, because whichever stream finishes first must end it, and so must a Free.
+type vigil struct {
+	backoff mem.Backoff
+	idle    int // pauses since a transfer was last seen
+}
+
+// await reports whether to try again, once a block has come back since before. It waits only while freed ones are on their way.
+func (v *vigil) await(a *Arena, need int, before usage) bool {
+	for ; v.idle < patience; v.idle++ {
+		now := a.usage()
+		switch {
+		case a.limit > 0 && now.live+int64(need) > a.limit:
+			return false
+		case now.reclaims != before.reclaims:
+			return true
+		case now.waiting == 0:
+			return false
+		}
 		for _, f := range a.pending() {
 			if f.Lane.Poll() == nil {
-				idle = 0
+				v.idle = 0
 			}
 		}
-		if a.waiting() != before {
+		if v.backoff.Pause(); now.frees != before.frees {
+			v.idle++
 			return true
 		}
 	}
@@ -98,25 +112,28 @@ func (a *Arena) grow(need int) (*lease, error) {
 	defer a.growing.Unlock()
 	a.lockAll()
 	a.flush()
-	l, closed := a.cut(need), a.closed
-	a.unlockAll()
-	if l != nil {
+	if l := a.cut(need); l != nil {
+		a.unlockAll()
 		return l, nil
 	}
-	if closed {
+	if a.closed {
+		a.unlockAll()
 		return nil, ErrClosed
 	}
+	idle := a.takeIdle() // in the same instant as the flush, so that no slab is kept by cached blocks alone
+	a.unlockAll()
 
-	s, err := a.replaceIdle(need)
+	s, err := a.replace(idle, need)
 	if errors.Is(err, ErrNoMemory) && a.place.Guard {
 		a.mu.Lock()
 		a.pardon(0)
-		l = a.cut(need)
-		a.mu.Unlock()
-		if l != nil {
+		if l := a.cut(need); l != nil {
+			a.mu.Unlock()
 			return l, nil
 		}
-		s, err = a.replaceIdle(need)
+		idle = a.takeIdle()
+		a.mu.Unlock()
+		s, err = a.replace(idle, need)
 	}
 	a.lockAll()
 	defer a.unlockAll()
@@ -125,15 +142,15 @@ func (a *Arena) grow(need int) (*lease, error) {
 	} else {
 		a.flush() // others may have freed enough meanwhile
 	}
-	if l = a.cut(need); l != nil {
+	if l := a.cut(need); l != nil {
 		return l, nil
 	}
 	return nil, err
 }
 
-// replaceIdle gives back the idle slabs, none of which holds need bytes, and acquires one that does.
-func (a *Arena) replaceIdle(need int) (*slab, error) {
-	_ = a.releaseIdle() // a slab that fails is kept in stuck, where Close and Trim find it
+// replace gives back idle slabs, none of which holds need bytes, and acquires one that does.
+func (a *Arena) replace(idle []*slab, need int) (*slab, error) {
+	_ = a.releaseAll(idle) // a slab that fails is kept in stuck, where Close and Trim find it
 	a.mu.Lock()
 	reserved := a.stats.Reserved
 	a.mu.Unlock()

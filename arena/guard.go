@@ -3,6 +3,7 @@ package arena
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -84,13 +85,13 @@ func (l *lease) unfence() bool {
 }
 
 // allocateGuarded gives a block whole pages, and an inaccessible one after them.
-func (a *Arena) allocateGuarded(size int) (mem.Ref, error) {
+func (a *Arena) allocateGuarded(size int, wait bool) (mem.Ref, error) {
 	body := a.round(size)
 	need := body
 	if size > 0 && a.location != mem.Device && a.checkSize(int64(body+a.align)) == nil {
 		need += a.align
 	}
-	l, err := a.find(need)
+	l, err := a.find(need, wait)
 	if err != nil {
 		return mem.Ref{}, err
 	}
@@ -134,12 +135,39 @@ func (a *Arena) confine(l *lease) {
 func (a *Arena) pardon(keep int) {
 	q := &a.quarantine
 	for len(q.leases) > keep || len(q.leases) > 1 && q.bytes > quarantineBytes {
-		l := q.leases[0]
-		if !l.unfence() {
+		if !a.discharge(q.leases[0]) {
 			return // it must not be handed out, so it stays first in line
 		}
 		q.leases[0] = nil
-		q.leases, q.bytes = q.leases[1:], q.bytes-l.span.Size()
-		a.merge(l)
+		q.leases = q.leases[1:]
 	}
+}
+
+// pardonIdle gives back the quarantined blocks of the slabs that hold nothing else. The others go on faulting. All is locked.
+func (a *Arena) pardonIdle() {
+	q := &a.quarantine
+	if len(q.leases) == 0 {
+		return
+	}
+	others := map[*slab]int{}
+	count := func(leases []*lease, by int) {
+		for _, l := range leases {
+			if l.span != nil {
+				others[l.span.Slab()] += by
+			}
+		}
+	}
+	count(a.leases, 1)
+	count(q.leases, -1)
+	q.leases = slices.DeleteFunc(q.leases, func(l *lease) bool { return others[l.span.Slab()] == 0 && a.discharge(l) })
+}
+
+// discharge gives a quarantined block back to the heap, unless its pages cannot be made accessible. a is locked.
+func (a *Arena) discharge(l *lease) bool {
+	if !l.unfence() {
+		return false
+	}
+	a.quarantine.bytes -= l.span.Size()
+	a.merge(l)
+	return true
 }

@@ -53,7 +53,7 @@ func (l *lease) shut(c *cache) {
 }
 
 // allocate is the slow path of Allocate.
-func (a *Arena) allocate(size int) (mem.Ref, error) {
+func (a *Arena) allocate(size int, wait bool) (mem.Ref, error) {
 	if size < 0 {
 		return mem.Ref{}, fmt.Errorf("the size is %d: %w", size, shape.ErrInvalid)
 	}
@@ -61,9 +61,9 @@ func (a *Arena) allocate(size int) (mem.Ref, error) {
 		return mem.Ref{}, err
 	}
 	if a.place.Guard {
-		return a.allocateGuarded(size)
+		return a.allocateGuarded(size, wait)
 	}
-	l, err := a.find(a.round(size))
+	l, err := a.find(a.round(size), wait)
 	if err != nil {
 		return mem.Ref{}, err
 	}
@@ -116,6 +116,7 @@ func (a *Arena) giveBack(l *lease) {
 	a.mu.Lock()
 	if l.draining {
 		l.draining = false
+		a.reclaims++
 		a.stats.Waiting -= int64(l.size)
 	}
 	closed := a.closed

@@ -98,8 +98,12 @@ func (s *Scope) reuse(size int) (chunk, bool) {
 
 // fetch gives back the spare chunks, none of which will do, and allocates one.
 func (s *Scope) fetch(size int) (chunk, error) {
+	outgrown := 0 // the largest chunk that must be kept although it is too small: doubling it bounds their sum
 	s.spare = slices.DeleteFunc(s.spare, func(c chunk) bool {
 		if c.whole.IsBorrowed() && c.whole.Block() != nil && c.ref.Check() == nil {
+			if c.ref.Size() < size {
+				outgrown = max(outgrown, c.ref.Size())
+			}
 			return false // another scope would not take it back
 		}
 		c.free()
@@ -107,12 +111,9 @@ func (s *Scope) fetch(size int) (chunk, error) {
 	})
 	ample := size
 	if cycle := s.cycle + s.offset; size > 0 && !s.guard {
-		ample = max(size, chunkLeast, min(cycle, chunkDoubling), cycle/chunkShare, s.last-cycle)
+		ample = max(size, chunkLeast, min(cycle, chunkDoubling), cycle/chunkShare, s.last-cycle, 2*outgrown)
 	}
-	b, err := s.from.Allocate(ample)
-	if errors.Is(err, ErrNoMemory) && ample > size {
-		b, err = s.from.Allocate(size)
-	}
+	b, err := s.ask(size, ample)
 	if err != nil {
 		return chunk{}, err
 	}
@@ -126,6 +127,19 @@ func (s *Scope) fetch(size int) (chunk, error) {
 		c.free()
 	}
 	return c, err
+}
+
+// ask allocates ample bytes, or else size. An arena is not left to wait for transfers over the difference.
+func (s *Scope) ask(size, ample int) (b view.Buffer, err error) {
+	if a, ok := s.from.(*Arena); ok && ample > size {
+		b, err = a.offer(ample)
+	} else {
+		b, err = s.from.Allocate(ample)
+	}
+	if errors.Is(err, ErrNoMemory) && ample > size {
+		return s.from.Allocate(size)
+	}
+	return b, err
 }
 
 // free fails only where the allocator has ended the chunk first.

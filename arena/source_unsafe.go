@@ -115,14 +115,24 @@ func (a *Arena) release(s *slab) (err error) {
 }
 
 // releaseIdle gives back every slab that is wholly free, and returns the first failure.
-func (a *Arena) releaseIdle() (err error) {
+func (a *Arena) releaseIdle() error {
 	a.mu.Lock()
+	idle := a.takeIdle()
+	a.mu.Unlock()
+	return a.releaseAll(idle)
+}
+
+// takeIdle removes the slabs that are to be released. a is locked.
+func (a *Arena) takeIdle() []*slab {
 	idle := a.stuck
 	a.stuck = nil
 	for s, ok := a.heap.TakeIdle(); ok; s, ok = a.heap.TakeIdle() {
 		idle = append(idle, s)
 	}
-	a.mu.Unlock()
+	return idle
+}
+
+func (a *Arena) releaseAll(idle []*slab) (err error) {
 	for _, s := range idle {
 		if failed := a.release(s); err == nil {
 			err = failed
