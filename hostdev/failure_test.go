@@ -199,3 +199,21 @@ func TestLossSpreadsOnlyToWorkThatDependsOnIt(t *testing.T) {
 		requireHolds(t, theirs, counting(7, 4), far)
 	})
 }
+
+func TestRefusedStagingLeavesAPaddedDownloadsDestination(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		h, d := holding(t, r, r.Pin, counting(10, 4)), view.Must(view.New[float32](r.Dev, 3))
+		r.Fail(emulated.Registration, 1, true)
+		require.ErrorIs(t, hostdev.Download(r.S, view.Must(h.Step(0, -1)), view.Must(view.Pad(d, view.PadZero, 4))), arena.ErrNoMemory)
+		requireHolds(t, r.S, counting(10, 4), h)
+	})
+}
+
+func TestARefusedPinIsOutOfMemory(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		r.Fail(emulated.Registration, 1, false)
+		_, _, err := hostdev.Pin(r.Dev, make([]byte, 5000))
+		require.ErrorIs(t, err, arena.ErrNoMemory)
+		require.ErrorContains(t, err, "5000 bytes")
+	})
+}

@@ -338,3 +338,18 @@ func TestGoroutinesShareStreamsAndBuffers(t *testing.T) {
 		all.Wait()
 	})
 }
+
+func TestAZeroTailWaitsOnlyForTransfersOnItself(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		h, d, d2 := holding(t, r, r.Pin, counting(10, 4)), holding(t, r, r.Dev, counting(1, 2)), uninitF32(r.Dev, 4)
+		padded := view.Must(view.Pad(d, view.PadZero, 4))
+		release := r.Hold(r.S)
+		require.NoError(t, errors.Join(hostdev.DownloadAsync(r.S, h, padded), hostdev.DownloadAsync(r.S, h, padded)))
+		require.NoError(t, errors.Join(hostdev.DownloadAsync(r.S, view.Must(h.Slice(0, 2, 4)), d), hostdev.UploadAsync(r.S, d2, h)))
+		result := blocked(t, func() error { return hostdev.DownloadAsync(r.S, h, padded) })
+		release()
+		require.NoError(t, result())
+		requireHolds(t, r.S, []float32{1, 2, 1, 2}, d2)
+		requireHolds(t, r.S, []float32{1, 2, 0, 0}, h)
+	})
+}

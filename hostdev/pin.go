@@ -10,7 +10,7 @@ import (
 
 // Pin page-locks a slice or a mapping where it is, and returns it as a pinned view of one axis, which transfers with no staging.
 // The memory is kept alive while it is pinned. Pinning costs about a millisecond, so it suits memory that is used again and
-// again. Memory that is pinned already gives [ErrPinned].
+// again. Memory that is pinned already gives [ErrPinned], and more than the driver can lock gives arena.ErrNoMemory.
 //
 // From then on data is a raw slice of v: transfers are ordered with v and the views derived from it, and with nothing else.
 // unpin makes those stale, waits for their transfers, and unlocks the memory; so does closing the device. Free does nothing.

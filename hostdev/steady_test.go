@@ -109,6 +109,26 @@ func TestManyStalledStreamsShareOneBoundOnStaging(t *testing.T) {
 	})
 }
 
+func TestManyTransfersAtOnceStageInSmallChunks(t *testing.T) {
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		const n, calls = 16 << 20, 24
+		src, dst, release := view.Must(view.Uninit[uint8](r.Dev, n)), view.Must(view.Uninit[uint8](r.Host, calls, n)), r.Hold(r.S)
+		var results []func() error
+		for k := range calls {
+			staged := r.S.Stats().Staged
+			results = append(results, blocked(t, func() error { return hostdev.Download(r.S, view.Must(dst.Index(0, k)), src) }))
+			awaitStaged(t, r.S, staged+1<<20)
+		}
+		held := r.Dev.StagingStats().Live
+		r.Lose() // which spares moving the bytes
+		release()
+		for _, result := range results {
+			require.ErrorIs(t, result(), hostdev.ErrLost)
+		}
+		require.LessOrEqual(t, held, int64(32+calls)<<20)
+	})
+}
+
 func TestEventsAreReusedWithoutAnyWait(t *testing.T) {
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		r.NeedControl()

@@ -33,7 +33,7 @@ func Download[D view.Operand, S view.Source](s *Stream, dst D, src S, options ..
 }
 
 // DownloadAsync is [Download], but returns once the copy is queued, unless it has to be staged. Checked access to dst waits for it.
-// The CPU makes the tail of a padded source, so then the call first waits for dst's earlier transfers, and with
+// The CPU makes the tail of a padded source, so then the call first waits for earlier transfers on the tail's spans, and with
 // [view.PadRepeat] for this one too.
 func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
 	return transfer(s, driver.DeviceToHost, &dst, &src, options, false)
@@ -43,7 +43,8 @@ func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, optio
 // stream, with or without peer access. If they overlap, the result is as if src had been copied elsewhere first.
 //
 // It launches no kernel, so it cannot convert, and a pair of layouts that no 3D copy describes takes many driver calls: one for
-// each row of a transposition, and one for each element of a reversal.
+// each row of a transposition, and about 2*sqrt(n) for a reversal of n elements. An overlap takes a temporary from the device's
+// arena, of the source's size, and a reversal one of about twice that. Where there is no room, a reversal takes n calls instead.
 func Copy[D view.Operand, S view.Source](s *Stream, dst D, src S) error {
 	return transfer(s, driver.DeviceToDevice, &dst, &src, nil, true)
 }

@@ -31,6 +31,7 @@ type Device struct {
 
 	memory, staging *arena.Arena
 	staged          atomic.Int64 // bytes of staging that queued uploads hold
+	packing         atomic.Int32 // calls that are staging now
 	fills           *Queue
 
 	// The context outlives Close while a queue, slab or registration needs it.
@@ -117,7 +118,11 @@ func (d *Device) acquire(calls func(driver.Session) error) error {
 	if closed {
 		return ErrDeviceClosed
 	}
-	if err := d.do(calls); err != nil {
+	err := d.do(calls)
+	if errors.Is(err, driver.ErrOutOfMemory) {
+		err = fmt.Errorf("%w: %w", err, arena.ErrNoMemory)
+	}
+	if err != nil {
 		return errors.Join(err, d.release())
 	}
 	return nil

@@ -79,15 +79,6 @@ func (q *Queue) begin() (*op, error) {
 	return o, nil
 }
 
-// canRead fails if an operation that reads t would be refused. It queues nothing.
-func (q *Queue) canRead(t *tensor.Value) error {
-	o, err := q.begin()
-	if err == nil {
-		_, err = o.end(o.use(t, mem.Read))
-	}
-	return err
-}
-
 // use declares that the operation uses all of t, which the caller holds until end.
 func (o *op) use(t *tensor.Value, mode mem.Mode) error { return o.useRange(t.Ref(), t.Access(mode)) }
 

@@ -44,16 +44,11 @@ func (s *source) Close() error {
 	return nil
 }
 
-func (s *source) Acquire(size int) (slab arena.Slab, err error) {
+func (s *source) Acquire(size int) (arena.Slab, error) {
 	if s.location == view.Device {
-		slab, err = s.device.deviceSlab(size)
-	} else {
-		slab, err = s.device.pinnedSlab(size)
+		return s.device.deviceSlab(size)
 	}
-	if errors.Is(err, driver.ErrOutOfMemory) {
-		err = fmt.Errorf("%w: %w", err, arena.ErrNoMemory)
-	}
-	return slab, err
+	return s.device.pinnedSlab(size)
 }
 
 // undo returns the function that reverses an acquire. It can be called again after it fails.

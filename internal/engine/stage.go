@@ -16,26 +16,35 @@ import (
 const (
 	chunkLeast = 512 << 10
 	chunkMost  = 4 << 20
+	// A call that finds this many others staging on its device gets the smallest chunks, since each holds one or two throughout.
+	crowd = 4
 	// A stream's queued uploads hold at most queueStaging. Once a device's hold deviceStaging, each stream is down to one chunk.
 	// A stream waits only for its own work, so a stalled one holds up no other.
 	queueStaging  = 16 << 20
 	deviceStaging = 48 << 20
 )
 
-// chunks cuts a plan whose loops are in the order of a device tensor.
-func chunks(p *plan.Plan, device *tensor.Value) plan.Chunks {
-	size := 1 << bits.Len(uint(min(max(device.Size()/4, chunkLeast), chunkMost)-1))
-	return p.Chunks(size * 8 / device.DType().Bits())
+// beginStaging returns the number of elements in a chunk of a device tensor. The caller must call endStaging.
+func (d *Device) beginStaging(t *tensor.Value) int {
+	size := chunkLeast
+	if d.packing.Add(1) <= crowd {
+		size = 1 << bits.Len(uint(min(max(t.Size()/4, chunkLeast), chunkMost)-1))
+	}
+	return size * 8 / t.DType().Bits()
 }
 
-// upload packs, and perhaps converts, one chunk while the driver sends those before it.
+func (d *Device) endStaging() { d.packing.Add(-1) }
+
+// upload packs, and perhaps converts, one chunk while the driver sends those before it. p's loops are in dst's order.
 func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
 	if err := src.Await(mem.Read); err != nil {
 		return err
 	}
+	limit := t.queue.device.beginStaging(dst)
+	defer t.queue.device.endStaging()
 	var piece plan.Plan
 	if dst.DType() != src.DType() && kernel.CanFail(dst.DType(), src.DType()) {
-		for c := chunks(p, dst); c.Next(&piece); {
+		for c := p.Chunks(limit); c.Next(&piece); {
 			piece.Normalize()
 			if err := kernel.Check(dst.DType(), src.Ref().Pointer(), src.DType(), &piece); err != nil {
 				return err
@@ -43,7 +52,7 @@ func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
 			evict(src, &piece)
 		}
 	}
-	for c := chunks(p, dst); c.Next(&piece); {
+	for c := p.Chunks(limit); c.Next(&piece); {
 		if err := t.uploadChunk(dst, src, &piece); err != nil {
 			return err
 		}
@@ -112,9 +121,10 @@ type landing struct {
 	at     mem.Fence
 }
 
-// download unpacks, and perhaps converts, one chunk while the driver fetches the next.
+// download unpacks, and perhaps converts, one chunk while the driver fetches the next. p's loops are in src's order.
 func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
-	c := chunks(p, src)
+	c := p.Chunks(t.queue.device.beginStaging(src))
+	defer t.queue.device.endStaging()
 	check := dst.DType() != src.DType() && kernel.CanFail(dst.DType(), src.DType())
 	if check && c.Count() > 1 {
 		return t.downloadWhole(dst, src)

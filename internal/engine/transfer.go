@@ -17,7 +17,7 @@ const (
 	narrowRow = 128       // bytes; the engine spends about 2.5 ns on a row, however short
 	manyRows  = 1024      // which is then as much as a driver call costs
 	worthCall = 256 << 10 // bytes that take longer to pack than a call takes to make
-	manyCalls = 64        // beyond which a repeating source is spread out on the device first
+	manyCalls = 64        // beyond which a repeating or reversed source goes by way of a temporary on the device
 )
 
 // transfer is one call's copy, which may take several operations. It holds both sides throughout.
@@ -141,28 +141,29 @@ func (t *transfer) runPadded(dst *tensor.Value, src *tensor.Padded) (err error) 
 		if err = t.move(corner, src.Valid()); err == nil {
 			err = t.makeTail(dst, src)
 		}
-	case src.Tail() == tensor.Zero && t.pinned && dst.DType() == src.Valid().DType():
-		// These zeros need nothing from the device, so with them made first the call need not wait for the corner.
-		if err = t.queue.canRead(src.Valid()); err == nil {
-			err = dst.Await(mem.Overwrite)
-		}
-		if err == nil {
-			t.touched = true
-			err = src.MakeTail(dst)
-		}
-		if err == nil {
-			err = t.move(corner, src.Valid())
-		}
 	default:
-		if err = t.move(corner, src.Valid()); err == nil {
-			err = dst.Await(mem.Overwrite)
-		}
-		if err == nil {
-			err = src.MakeTail(dst)
-		}
+		err = t.downloadPadded(dst, corner, src)
 	}
 	t.settle(src.Written(dst, corner), err)
 	return err
+}
+
+// downloadPadded has the CPU make the tail, last, so that a refusal changes nothing. Zeros need nothing from the device, so they
+// are made while the corner is on its way.
+func (t *transfer) downloadPadded(dst, corner *tensor.Value, src *tensor.Padded) error {
+	if err := src.AwaitTail(dst); err != nil { // before the corner is queued, since their spans may overlap
+		return err
+	}
+	if err := t.move(corner, src.Valid()); err != nil {
+		return err
+	}
+	if src.Tail() == tensor.Repeat {
+		if err := corner.Await(mem.Overwrite); err != nil {
+			return err
+		}
+	}
+	t.touched = true
+	return src.MakeTail(dst)
 }
 
 // submit is an operation that overwrites dst and reads src, which may be nil, by the driver calls that calls makes.
@@ -228,10 +229,7 @@ func (t *transfer) movePlanned(dst, src *tensor.Value) error {
 	var p plan.Plan
 	p.Make(dst.Layout(), src.Layout())
 	if t.direction == driver.DeviceToDevice {
-		if tensor.Overlap(dst, src) {
-			return t.through(dst, src)
-		}
-		return t.onDevice(dst, src, &p)
+		return t.between(dst, src, &p)
 	}
 
 	var direct plan.Boxes
@@ -276,25 +274,6 @@ func worthPacking(direct, staged *plan.Boxes) bool {
 func (t *transfer) direct(dst, src *tensor.Value, b *plan.Boxes) error {
 	r := route{direction: t.direction, dst: dst.Ref(), src: src.Ref()}
 	return t.submit(dst, src, func(o *op) error { return o.copy(&r, b) })
-}
-
-func (t *transfer) onDevice(dst, src *tensor.Value, p *plan.Plan) error {
-	r := route{driver.DeviceToDevice, dst.Ref(), src.Ref(), t.dstPeer, t.srcPeer}
-	return t.submit(dst, src, func(o *op) error { return o.spread(&r, p, dst.DType()) })
-}
-
-// through copies a device tensor by way of a dense one on the stream's device.
-func (t *transfer) through(dst, src *tensor.Value) error {
-	var dense scratch
-	if err := dense.open(t.queue.device.memory, src.DType(), src.Layout().Shape().Dims()...); err != nil {
-		return err
-	}
-	defer dense.close()
-	first := transfer{queue: t.queue, direction: driver.DeviceToDevice}
-	if err := first.move(dense.value(), src); err != nil {
-		return err
-	}
-	return t.move(dst, dense.value())
 }
 
 // scratch is a temporary tensor. It is held, since closing the device on another goroutine would free it.

@@ -13,14 +13,30 @@ type Limits struct {
 	Planes   bool
 }
 
+// shortRun is the most elements that an engine moves one by one in clearly less time than a call takes.
+const shortRun = 256
+
 // Boxes sets b to the fewest calls that carry out a normal plan, whose elements have size bytes. An engine steps only
 // forwards, from one row past the last and from one plane to the next by whole rows.
 func (p *Plan) Boxes(b *Boxes, size int, limits Limits) {
-	axes := p.Axes[:p.Rank]
-	b.Width, b.Rows, b.Planes = size, Axis{Len: 1}, Axis{Len: 1}
-	if run := axes[len(axes)-1]; run.Dst == 1 && run.Src == 1 {
-		b.Width, axes = run.Len*size, axes[:len(axes)-1]
+	run := p.Axes[p.Rank-1]
+	if run.Dst != 1 || run.Src != 1 {
+		p.boxes(b, size, 1, p.Rank, limits)
+		return
 	}
+	p.boxes(b, size, run.Len, p.Rank-1, limits)
+	// Runs that overlap in the source, as sliding windows do, cannot be rows. Their elements can.
+	if calls := b.Calls(); calls > run.Len && run.Len <= shortRun {
+		if p.boxes(b, size, 1, p.Rank, limits); b.Calls() >= calls {
+			p.boxes(b, size, run.Len, p.Rank-1, limits)
+		}
+	}
+}
+
+// boxes is Boxes for rows of width elements, which the first outer axes step through.
+func (p *Plan) boxes(b *Boxes, size, width, outer int, limits Limits) {
+	axes := p.Axes[:outer]
+	b.Width, b.Rows, b.Planes = width*size, Axis{Len: 1}, Axis{Len: 1}
 	rows, planes, most := -1, -1, 1
 	for r, row := range axes {
 		if min(row.Dst, row.Src)*size < b.Width || max(row.Dst, row.Src)*size > limits.MaxPitch {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/shape"
 )
 
@@ -130,6 +131,20 @@ func (p *Padded) Written(dst, corner *Value) *Value {
 		return corner
 	}
 	return dst
+}
+
+// AwaitTail waits for the transfers that conflict with writing p's tail into dst.
+func (p *Padded) AwaitTail(dst *Value) error {
+	part := *dst
+	var edge shape.Layout
+	for axis := range dst.layout.Rank() {
+		if p.TailPart(dst, axis, &part.layout, &edge) {
+			if err := part.Await(mem.Overwrite); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // TailPart returns one box of the tail of dst, if the axis has one to be made. Taken from the last axis to the first,
