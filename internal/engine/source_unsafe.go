@@ -119,7 +119,6 @@ type Pinning struct {
 	ref mem.Ref
 
 	mu         sync.Mutex
-	unused     bool // closed, and no transfer or hold is left
 	unregister func() error
 }
 
@@ -135,7 +134,7 @@ func (d *Device) Pin(r mem.Ref, readOnly bool) (*Pinning, error) {
 	place := &mem.Place{Name: "pinned in place"}
 	place.Home.Store(&d.home)
 	p.ref = mem.Foreign(place, mem.Region{Location: mem.Pinned, Pointer: r.Pointer()}, r.Size(), func() {
-		_ = p.unlock(true) // Close tries again, and reports it
+		_ = p.unlock() // Close tries again, and reports it
 	})
 	if readOnly {
 		p.ref.SetReadOnly()
@@ -148,17 +147,14 @@ func (p *Pinning) Ref() mem.Ref { return p.ref.Borrow(0, p.ref.Size()) }
 
 // Close waits for the memory's transfers and unlocks it. If something holds it, that is put off until the hold ends.
 func (p *Pinning) Close() error {
-	if err := p.ref.Close(); err != nil {
+	if err := p.ref.Close(); err != nil || !p.ref.Block().Unheld() {
 		return err
 	}
-	return p.unlock(false)
+	return p.unlock() // the goroutine that retired the last transfer may not have got this far yet
 }
 
-func (p *Pinning) unlock(unused bool) error {
+func (p *Pinning) unlock() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.unused = p.unused || unused; !p.unused {
-		return nil
-	}
 	return p.unregister()
 }

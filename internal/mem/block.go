@@ -247,13 +247,25 @@ func (r *Ref) Drop() {
 
 // Drop ends a hold, and gives a freed block back to its owner if it was the last.
 func (b *Block) Drop() {
+	if s := b.letGo(); s&(holdBits|draining) == draining {
+		b.reclaim(s)
+	}
+}
+
+// Unheld reports that nothing holds b. For a block that has ended and is never reused, that is final.
+func (b *Block) Unheld() bool { return b.state.Load()&holdBits == 0 }
+
+// letGo takes a hold off the count, and returns the state.
+func (b *Block) letGo() uint64 {
 	race.Release(unsafe.Pointer(&b.Owner))
 	race.Hide()
 	s := b.state.Add(^uint64(oneHold - 1))
 	race.Show()
-	if s&(holdBits|draining) != draining {
-		return
-	}
+	return s
+}
+
+// reclaim gives back a freed block, whose last hold left it in state s.
+func (b *Block) reclaim(s uint64) {
 	b.acquireHolds()
 	if s&busy != 0 {
 		b.mu.Lock()

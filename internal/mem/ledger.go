@@ -151,8 +151,11 @@ func (b *Block) Retire(lane *Lane) {
 	}
 	b.uses = b.uses[:len(b.uses)-1]
 	b.settle()
+	s := b.letGo() // under the lock, so that whoever finds nothing pending finds the hold gone too
 	b.mu.Unlock()
-	b.Drop()
+	if s&(holdBits|draining) == draining {
+		b.reclaim(s)
+	}
 }
 
 // settle keeps the fast paths true to the ledger after a change. b is locked.
