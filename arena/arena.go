@@ -34,7 +34,8 @@ var (
 
 // Options configure an arena. The zero value gives one over anonymous memory, with no limit.
 type Options struct {
-	// Limit caps the reserved bytes. 0 means no limit.
+	// Limit caps the reserved bytes. 0 means no limit. A block lies within one slab, so free bytes in several do not add up
+	// to serve a request; with Reserve equal to Limit there is only one.
 	Limit int64
 	// Reserve is the size in bytes of a slab to take at once, so that the first request does not pay for it.
 	Reserve int64
@@ -113,11 +114,8 @@ func New(o Options) (*Arena, error) {
 // When memory is short it reclaims what finished transfers have let go, gives idle slabs back, asks for exactly what it needs,
 // and waits for transfers on blocks that were freed. Only then does it fail, with [ErrNoMemory].
 func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
-	if uint(size) <= largest && !a.place.Guard {
-		c := a.cache()
-		if c.unpark((*mem.Ref)(&b), size) || c.serve(a, (*mem.Ref)(&b), size) {
-			return b, nil
-		}
+	if a.quick((*mem.Ref)(&b), size) {
+		return b, nil
 	}
 	r, err := a.allocate(size, true)
 	if err != nil {
@@ -128,17 +126,23 @@ func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
 
 // offer is Allocate for a caller that can do with less. Where memory is short it neither waits nor counts a refusal.
 func (a *Arena) offer(size int) (b view.Buffer, err error) {
-	if uint(size) <= largest && !a.place.Guard {
-		c := a.cache()
-		if c.unpark((*mem.Ref)(&b), size) || c.serve(a, (*mem.Ref)(&b), size) {
-			return b, nil
-		}
+	if a.quick((*mem.Ref)(&b), size) {
+		return b, nil
 	}
 	r, err := a.allocate(size, false)
 	if err != nil && !errors.Is(err, ErrNoMemory) {
 		err = a.refused("allocate", int64(size), err)
 	}
 	return view.Buffer(r), err
+}
+
+// quick allocates r if that takes no more than this processor's cache and the heap.
+func (a *Arena) quick(r *mem.Ref, size int) bool {
+	if uint(size) > largest || a.place.Guard {
+		return false
+	}
+	c := a.cache()
+	return c.unpark(r, size) || c.serve(a, r, size)
 }
 
 func (a *Arena) round(size int) int { return (size + a.align - 1) &^ (a.align - 1) }

@@ -14,7 +14,7 @@ import (
 
 // Tensor is a view whose dtype is known at run time. It is an immutable value that owns nothing, and goroutines may share
 // it. A tensor in device memory can be asked about and derived from, but host access to it is an error. The zero value
-// has no memory, and fails every use.
+// has no memory: freeing it does nothing, and any other use is an error.
 type Tensor tensor.Value
 
 func (t *Tensor) value() *tensor.Value { return (*tensor.Value)(t) }
