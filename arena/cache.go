@@ -113,6 +113,9 @@ func (c *cache) remove(k int) *lease {
 func (c *cache) put(a *Arena, l *lease, size int) {
 	if c.n == cacheBlocks || c.bytes+size > cacheBytes {
 		a.mu.Lock()
+		for _, l := range c.leases[:c.n/2] {
+			l.span.Prefetch()
+		}
 		old := 0
 		for ; c.n-old > cacheBlocks/2 || c.bytes+size > cacheBytes; old++ {
 			a.merge(c.leases[old])

@@ -12,28 +12,22 @@ import (
 // lease is a span that is out of the heap, with the record that views point to. Leases are recycled with their
 // generations, so a stale view never matches a later allocation.
 //
-// What an allocation and its Free touch comes first, down to the head of the block, and fills two cache lines.
+// With many live blocks a Free is bound by cache misses, so what it touches shares one line: from arena to the head of the block.
 type lease struct {
-	arena *Arena
-
-	// Set under the arena's lock, when the span leaves the heap.
-	span   *carve.Span[*slab] // nil for an empty allocation
-	region mem.Region
-
-	// Guarded by the lock of the cache that handed it out, which also takes it back.
-	home *cache
-	seat *seat // set while the block is sticky
-	gen  uint64
-	size int // as requested
-	live bool
-
-	draining bool // under the arena's lock
-	fenced   bool // guard mode has protected some of its pages
-
+	region mem.Region   // set with span
+	seat   *seat        // set while the block is sticky; under home's lock
+	gen    uint64       // under home's lock
 	seated atomic.Int64 // size, for those who look at its seat with no lock
+	index  int          // in arena.leases
+	fenced bool         // guard mode has protected some of its pages
 
+	arena    *Arena
+	span     *carve.Span[*slab] // nil for an empty allocation; set under the arena's lock
+	home     *cache             // the cache that handed it out, which also takes it back
+	size     int                // as requested; under home's lock
+	live     bool               // under home's lock
+	draining bool               // under the arena's lock
 	mem.Block
-	index int // in arena.leases
 }
 
 func (l *lease) start() uintptr { return l.region.Start() }

@@ -104,6 +104,20 @@ func (h *Heap[S]) Free(s *Span[S]) {
 	h.list(s)
 }
 
+// Prefetch reads what Free will. Calling it for several spans before freeing
+// them lets their cache misses overlap. The result only keeps the reads alive.
+//
+//go:noinline
+func (s *Span[S]) Prefetch() (sizes int) {
+	if left := s.left(); left != nil {
+		sizes += left.size
+	}
+	if right := s.right(); right != nil {
+		sizes += right.size
+	}
+	return sizes
+}
+
 // Grow extends s in place to size bytes, and reports whether it now has at
 // least that many. It never shrinks s.
 func (h *Heap[S]) Grow(s *Span[S], size int) bool {
