@@ -3,6 +3,7 @@ package view
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/mem"
@@ -88,8 +89,11 @@ func (t *Tensor) bind(op string, r mem.Ref, dt dtype.DType, err error) error {
 
 // Of returns a dense view that shares data, which must have exactly as many elements. One length may be -1.
 func Of[T dtype.Element](data []T, dims ...int) (v View[T], err error) {
-	s, err := shape.Infer(len(data), dims...)
-	*v.t.value().Layout() = shape.Dense(s)
+	if l := v.t.value().Layout(); slices.Contains(dims, -1) || l.SetDense(0, dims...) != nil || l.Len() != len(data) {
+		var s shape.Shape // there is a -1 to work out, or an error to word
+		s, err = shape.Infer(len(data), dims...)
+		*l = shape.Dense(s)
+	}
 	err = v.t.bind("of", tensor.Unmanaged(data), dtype.Of[T](), err)
 	return v, err
 }
