@@ -111,6 +111,7 @@ func TestWasteIsBounded(t *testing.T) {
 			require.NoError(t, live[k].Free())
 			live[k] = view.Must(a.Allocate(1 + random.IntN(1<<(10+random.IntN(14)))))
 		}
+		t.Logf("peak reserved over peak live: %.2f", waste(a))
 		require.Less(t, waste(a), 1.35)
 	})
 }
