@@ -3,6 +3,7 @@ package arena
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
@@ -15,6 +16,8 @@ const (
 	growthShare = 16
 	// patience is how many pauses a refused request gives a freed block that a copy on another goroutine may be about to let go.
 	patience = 100
+	// waves is how many times a refused request sees out all the freed blocks that are in flight. On a busy server there are always more.
+	waves = 32
 )
 
 var errLimit = errors.New("over the limit")
@@ -78,7 +81,19 @@ func (a *Arena) usage() usage {
 // vigil is the wait of one refused request. It polls, because whichever stream finishes first must end it, and so must a Free.
 type vigil struct {
 	backoff mem.Backoff
-	idle    int // pauses since a transfer was last seen
+	idle    int         // pauses since a transfer was last seen
+	wave    []mem.Fence // what was in flight when the last wave ended, and still is
+	waves   int
+}
+
+// weary reports that the request has seen out its last wave.
+func (v *vigil) weary(a *Arena) bool {
+	if v.wave = slices.DeleteFunc(v.wave, mem.Fence.Passed); len(v.wave) == 0 {
+		if v.wave = a.pending(); len(v.wave) > 0 {
+			v.waves++
+		}
+	}
+	return v.waves > waves
 }
 
 // await reports whether to try again, once a block has come back since before. It waits only while freed ones are on their way.
@@ -86,7 +101,7 @@ func (v *vigil) await(a *Arena, need int, before usage) bool {
 	for ; v.idle < patience; v.idle++ {
 		now := a.usage()
 		switch {
-		case a.limit > 0 && now.live+int64(need) > a.limit:
+		case a.limit > 0 && now.live+int64(need) > a.limit, v.weary(a):
 			return false
 		case now.reclaims != before.reclaims:
 			return true

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
@@ -100,4 +101,34 @@ func TestTrimLeavesFreedBlocksGuarded(t *testing.T) {
 	free(t, live)
 	require.NoError(t, a.Trim())
 	require.Zero(t, a.Stats().Reserved)
+}
+
+// On a busy server some freed block is always in flight.
+func TestAHopelessRequestIsRefusedUnderTraffic(t *testing.T) {
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		streams := [...]*hostdev.Stream{r.S, r.NewStream()}
+		send := func(s *hostdev.Stream) (release func()) {
+			release = r.Dev.Emulator().Hold(s)
+			d := view.Must(view.Uninit[byte](r.Dev, kib))
+			require.NoError(t, hostdev.ZeroAsync(s, d))
+			require.NoError(t, d.Free())
+			return release
+		}
+		release := send(streams[0])
+		defer func() { release() }()
+		refused := make(chan error, 1)
+		go func() {
+			_, err := r.Dev.Allocate(2 * int(r.Dev.Info().Memory))
+			refused <- err
+		}()
+		deadline := time.Now().Add(time.Minute)
+		for k := 1; len(refused) == 0; k++ {
+			require.False(t, time.Now().After(deadline), "the request is still waiting")
+			next := send(streams[k%2])
+			release()
+			release = next
+			require.NoError(t, streams[(k-1)%2].Sync(t.Context()))
+		}
+		require.ErrorIs(t, <-refused, arena.ErrNoMemory)
+	})
 }

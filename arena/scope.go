@@ -154,7 +154,7 @@ func (s *Scope) Reset() error {
 	if s.closed {
 		return fmt.Errorf("arena: scope: reset: %w", ErrClosed)
 	}
-	s.fences = slices.DeleteFunc(s.fences, func(f mem.Fence) bool { return f.Seq <= f.Lane.Done.Load() })
+	s.fences = slices.DeleteFunc(s.fences, mem.Fence.Passed)
 	for k := range s.used {
 		c := &s.used[k]
 		keep := !s.guard && c.ref.Size() > 0 && c.ref.Renew()

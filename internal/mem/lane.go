@@ -29,6 +29,9 @@ type Fence struct {
 	Seq  uint64
 }
 
+// Passed reports whether the work up to f is known to have finished.
+func (f Fence) Passed() bool { return f.Seq <= f.Lane.Done.Load() }
+
 // lanes lists the open lanes. The slice is replaced, never changed.
 var lanes struct {
 	sync.Mutex
