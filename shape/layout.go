@@ -111,19 +111,6 @@ func magnitude(n int) uint {
 // Shape returns the lengths.
 func (l *Layout) Shape() Shape { return l.shape }
 
-// SameShape reports whether two layouts have equal shapes.
-func (l *Layout) SameShape(other *Layout) bool {
-	if l.shape.rank != other.shape.rank {
-		return false
-	}
-	for k, n := range l.shape.dims[:l.shape.rank] {
-		if other.shape.dims[k] != n {
-			return false
-		}
-	}
-	return true
-}
-
 // Rank is the number of axes.
 func (l *Layout) Rank() int { return l.shape.rank }
 

@@ -82,12 +82,6 @@ func TestLoweringTheRankLeavesNoTrace(t *testing.T) {
 	assert.Equal(t, []shape.Layout{want, want, want}, []shape.Layout{indexed, reset, reshaped})
 }
 
-func TestSameShape(t *testing.T) {
-	a, b, c, d := shape.Dense(of(t, 2, 3)), shape.Dense(of(t, 3, 2)), shape.Dense(of(t, 2, 3, 0)), shape.Dense(of(t, 3, 2))
-	require.NoError(t, d.Permute(1, 0))
-	assert.Equal(t, []bool{false, false, true}, []bool{a.SameShape(&b), a.SameShape(&c), a.SameShape(&d)})
-}
-
 func TestSuccessAllocatesNothing(t *testing.T) {
 	var err error
 	assert.Zero(t, testing.AllocsPerRun(10, func() {

@@ -141,3 +141,13 @@ func TestPadRefuses(t *testing.T) {
 	refused(t, view.Convert(dst, view.Must(view.Pad(vector[float32](300), view.PadZero, 2))), view.ErrValue)
 	assert.Equal(t, []int8{7, 7}, values(t, dst), "not even the tail is written")
 }
+
+func TestCopyComparesShapesAndNotLayouts(t *testing.T) {
+	over := func(offset int, dims ...int) view.View[int32] {
+		return view.Must(view.Over(make([]int32, 8), offset, dims...))
+	}
+	for _, dims := range [][]int{{3, 2}, {2, 3, 1}, {2, 3, 0}, {2}, {6}} {
+		require.ErrorIs(t, view.Copy(over(0, 2, 3), over(0, dims...)), shape.ErrMismatch, dims)
+	}
+	require.NoError(t, view.Copy(over(0, 2, 3), view.Must(over(1, 3, 2).Permute(1, 0))))
+}

@@ -92,7 +92,7 @@ func CheckCopy(dst *Value, src *Padded, convert bool) error {
 	if err := from.Check(); err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
-	if src.padded && src.full != dst.layout.Shape() || !src.padded && !dst.layout.SameShape(&from.layout) {
+	if src.padded && src.full != dst.layout.Shape() || !src.padded && !sameShape(&dst.layout, &from.layout) {
 		return fmt.Errorf("destination %s, source %s: %w", dst.layout.Shape().String(), src.Shape().String(), shape.ErrMismatch)
 	}
 	if dst.dtype != from.dtype {
@@ -110,6 +110,17 @@ func CheckCopy(dst *Value, src *Padded, convert bool) error {
 		from.dtype = dtype.U8
 	}
 	return dst.CheckDestination()
+}
+
+// sameShape is a.Shape() == b.Shape() without the two copies.
+func sameShape(a, b *shape.Layout) bool {
+	same := a.Rank() == b.Rank()
+	for k := 0; same && k < a.Rank(); k++ {
+		n, _ := a.Axis(k)
+		m, _ := b.Axis(k)
+		same = n == m
+	}
+	return same
 }
 
 // Corner returns the part of dst that p's valid elements go to: dst itself, or room set to it.
