@@ -19,7 +19,8 @@
 //
 // A program that uses only checked calls behaves as if each transfer had finished at its call. Conflicting transfers are
 // ordered across streams, host access waits for them, and freed memory is not reused until they end. Work that does not
-// conflict never waits. An Async call may wait only when it stages, and has then finished with the host's memory when it returns.
+// conflict never waits. An Async call may wait only when it stages, and has then finished with the host's memory when it returns,
+// or when it makes a download's tail: see [DownloadAsync].
 //
 // # Failure
 //
