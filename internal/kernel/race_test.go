@@ -4,7 +4,6 @@ package kernel
 
 import (
 	"os"
-	"os/exec"
 	"strings"
 	"sync"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/childtest"
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
@@ -39,11 +39,9 @@ func TestDetectorSeesExactlyTheElements(t *testing.T) {
 	}
 	for operation := range operations {
 		for target := range targets {
-			cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-			cmd.Env = append(os.Environ(), variable+"="+operation+" "+target, "GORACE=atexit_sleep_ms=0")
-			out, err := cmd.CombinedOutput()
+			out, err := childtest.Process{Env: []string{variable + "=" + operation + " " + target}}.Run(t)
 			want := target == "source" || target == "destination" && operation != "check"
-			assert.Equal(t, want, strings.Contains(string(out), "DATA RACE"), "%s, %s:\n%s", operation, target, out)
+			assert.Equal(t, want, strings.Contains(out, "DATA RACE"), "%s, %s:\n%s", operation, target, out)
 			assert.Equal(t, want, err != nil, "%s, %s:\n%s", operation, target, out)
 		}
 	}

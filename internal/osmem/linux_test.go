@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"os/exec"
 	"runtime"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/tensormem/tensormem/internal/childtest"
 	"github.com/tensormem/tensormem/internal/race"
 )
 
@@ -28,24 +28,19 @@ func skipUnderEmulation(t *testing.T) {
 	}
 }
 
-const childVariable = "OSMEM_TEST_CHILD"
-
 // runChild runs the test again in a process of its own.
 func runChild(t *testing.T) (output string, err error) {
 	t.Helper()
 	skipUnderEmulation(t)
-	cmd := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
 	// With one processor and one malloc arena, the child's address space stays still.
-	cmd.Env = append(os.Environ(), childVariable+"=1", "GOMAXPROCS=1", "MALLOC_ARENA_MAX=1", "GORACE=atexit_sleep_ms=0")
-	out, err := cmd.CombinedOutput()
-	return string(out), err
+	return childtest.Process{Env: []string{"GOMAXPROCS=1", "MALLOC_ARENA_MAX=1"}}.Run(t)
 }
 
 // inChild reports whether this process is the test's own. If it is not, the
 // test must pass in one that is.
 func inChild(t *testing.T) bool {
 	t.Helper()
-	if os.Getenv(childVariable) != "" {
+	if childtest.Inside() {
 		return true
 	}
 	out, err := runChild(t)
@@ -247,7 +242,7 @@ func TestQuarantineIsBoundedInSize(t *testing.T) {
 
 func TestUseAfterReleaseEndsTheProcess(t *testing.T) {
 	skipUnderRace(t)
-	if os.Getenv(childVariable) != "" {
+	if childtest.Inside() {
 		m := mustMap(t, PageSize)
 		stale := m.Bytes()
 		require.NoError(t, m.Release())
