@@ -66,7 +66,7 @@ generate: ## Regenerate the generated files
 	$(GO) generate ./...
 
 cuda-header: need-cc ## Check the CUDA binding against NVIDIA's header
-	scripts/check-cuda-header.sh
+	tools/check-cuda-header.sh
 
 # The tests build a stand-in for the CUDA driver from C.
 need-cc:

@@ -54,7 +54,7 @@ type Arena struct {
 	// Set by New.
 	source   Source
 	location mem.Location
-	place    mem.Place
+	place    mem.Origin
 	limit    int64
 	align    int // of every span's offset and size
 	cacheMax int // the largest block that is cached

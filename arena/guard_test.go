@@ -10,9 +10,9 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/childtest"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"

@@ -77,7 +77,7 @@ func (a *Arena) cut(need int) *lease {
 		l, a.spare = a.spare[n-1], a.spare[:n-1]
 	} else {
 		l = &lease{arena: a, index: len(a.leases)}
-		l.Owner, l.Place = l, &a.place
+		l.Owner, l.Origin = l, &a.place
 		a.leases = append(a.leases, l)
 	}
 	l.span, l.region = span, mem.Region{Location: a.location}
@@ -158,7 +158,7 @@ func (l *lease) Drain() {
 }
 
 // Reclaim implements mem.Owner.
-func (l *lease) Reclaim() { l.arena.giveBack(l) }
+func (l *lease) Reclaim(bool) { l.arena.giveBack(l) }
 
 // pending returns the transfers that keep freed blocks from being reused.
 func (a *Arena) pending() (fences []mem.Fence) {

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena"
-	"github.com/tensormem/tensormem/internal/childtest"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/view"
 )
 

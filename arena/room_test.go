@@ -11,7 +11,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/devtest"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
 )

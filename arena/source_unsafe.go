@@ -52,7 +52,7 @@ func (anonymous) Acquire(size int) (Slab, error) {
 // describe asks the source what it knows of its memory.
 func (a *Arena) describe() {
 	switch source := a.source.(type) {
-	case interface{ Describe(*mem.Place) }:
+	case interface{ Describe(*mem.Origin) }:
 		source.Describe(&a.place)
 	case interface {
 		Fill(address uintptr, size int, value byte) error

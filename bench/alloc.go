@@ -10,7 +10,7 @@ import (
 	"gorgonia.org/tensor"
 
 	"github.com/tensormem/tensormem/arena"
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -6,7 +6,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 )
 
 // The chart's geometry, in pixels.

@@ -8,7 +8,7 @@ import (
 	"gonum.org/v1/gonum/mat"
 	"gorgonia.org/tensor"
 
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -3,7 +3,7 @@ package main
 // #include <stdlib.h>
 import "C"
 
-import "github.com/tensormem/tensormem/internal/measure"
+import "github.com/tensormem/tensormem/internal/bench/measure"
 
 func fromMalloc(size int) measure.Case {
 	return loop("malloc through cgo", func(n int) {

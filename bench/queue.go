@@ -3,8 +3,8 @@ package main
 import (
 	"fmt"
 
-	"github.com/tensormem/tensormem/internal/bare/noop"
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/bare/noop"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 )
 
 var queueMethod = fmt.Sprintf("%d bytes, against a do-nothing driver. The bare calls lock the thread, push the context, queue the copy, "+

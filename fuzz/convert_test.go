@@ -10,7 +10,7 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/model"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensormem/tensormem/internal/model"
+	"github.com/tensormem/tensormem/internal/testing/model"
 )
 
 // FuzzLayout covers derivations of layouts and tensors, reinterpretation, 4-bit views and overflow.

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/model"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/model"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
 )

@@ -12,10 +12,10 @@ import (
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
-	"github.com/tensormem/tensormem/internal/driver/standin"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )

@@ -7,8 +7,8 @@ import (
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/view"
 	"github.com/stretchr/testify/require"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/strtensor"
 	"github.com/tensormem/tensormem/view"

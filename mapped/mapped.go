@@ -67,7 +67,7 @@ func open(path string) (*File, error) {
 	}
 	f.changed.L = &f.mu
 	whole := tensor.Unmanaged(f.bytes)
-	place := &mem.Place{Name: "mapped file", Evict: f.evict, Lend: f.lend}
+	place := &mem.Origin{Name: "mapped file", Evict: f.evict, Lend: f.lend}
 	place.Verify = func(end uintptr) error { return f.reaches(int64(end - whole.Address())) }
 	f.ref = mem.Foreign(place, whole.Region(), len(f.bytes), f.unmap)
 	f.ref.SetReadOnly()

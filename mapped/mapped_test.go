@@ -15,8 +15,8 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/mapped"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"

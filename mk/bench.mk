@@ -10,7 +10,7 @@ bench-python: need-cc ## Compare host copies and conversions with NumPy and PyTo
 	@prefix=$$($(PYTHON_PREFIX)) && $$prefix/bin/python bench/python/peers.py $(CACHE)/bench/copies.so
 
 bench-queue: need-cc ## Time queueing a small pinned upload against a do-nothing driver
-	CGO_ENABLED=0 $(GO) test -run '^$$' -bench QueueUpload -benchtime 201x ./internal/bare/noop $(BENCHFLAGS)
+	CGO_ENABLED=0 $(GO) test -run '^$$' -bench QueueUpload -benchtime 201x ./internal/bench/bare/noop $(BENCHFLAGS)
 
 bench-test: need-cc ## Check that every benchmark's contenders do the same work
 	CGO_ENABLED=1 $(GO) -C bench test ./...

@@ -16,4 +16,4 @@ dist: ## Write the modules of HEAD to dist/proxy, a file GOPROXY
 
 install-check: dist need-cc ## Install HEAD in fresh modules, from git and from the zips
 	$(GO) -C tools/dist test .
-	GO=$(GO) scripts/install-check.sh $(DIST_VERSION) '$(DIST_PROXY)'
+	GO=$(GO) tools/install-check.sh $(DIST_VERSION) '$(DIST_PROXY)'

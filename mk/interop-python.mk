@@ -1,7 +1,7 @@
 # Tests against NumPy, PyTorch, safetensors and dlpack.h, from conda-forge.
 
 # A command that prints the environment's path, and installs it first if need be.
-PYTHON_PREFIX := $(CURDIR)/scripts/conda-prefix.sh python python=3.12 numpy=2 pytorch-cpu=2.13 safetensors=0.8 dlpack=1.3
+PYTHON_PREFIX := $(CURDIR)/tools/conda-prefix.sh python python=3.12 numpy=2 pytorch-cpu=2.13 safetensors=0.8 dlpack=1.3
 
 .PHONY: interop-dlpack interop-safetensors
 

@@ -4,9 +4,9 @@ INTEROP_TEST ?= -race
 INTEROP_GO   := interop/arrowmem/arrowtest interop/gonum interop/gorgonia
 
 # These are commands that print a path, and install what lies there first if need be.
-ORT_PREFIX   := $(CURDIR)/scripts/conda-prefix.sh onnxruntime 'onnxruntime-cpp=1.24.2=*cpu*'
-PTXAS_PREFIX := $(CURDIR)/scripts/conda-prefix.sh ptxas --no-deps cuda-nvcc-tools=12.9
-CU_TARGET    := $(CURDIR)/scripts/cuda-target.sh 12.9
+ORT_PREFIX   := $(CURDIR)/tools/conda-prefix.sh onnxruntime 'onnxruntime-cpp=1.24.2=*cpu*'
+PTXAS_PREFIX := $(CURDIR)/tools/conda-prefix.sh ptxas --no-deps cuda-nvcc-tools=12.9
+CU_TARGET    := $(CURDIR)/tools/cuda-target.sh 12.9
 
 ORT_LIBRARY := lib/libonnxruntime.$(if $(filter Darwin,$(shell uname -s)),dylib,so)
 
@@ -34,7 +34,7 @@ interop-cu: cu-header
 		"$$prefix/bin/ptxas" --warning-as-error --gpu-name $$gpu -o /dev/null \
 			interop/cu/examples/saxpy/saxpy.ptx || exit; \
 	done
-	$(GO) run ./internal/driver/standin/build $(CACHE)/standin-cu >/dev/null
+	$(GO) run ./internal/testing/standin/build $(CACHE)/standin-cu >/dev/null
 	LD_LIBRARY_PATH=$(CACHE)/standin-cu $(GO) -C interop/cu test -count=1 $(INTEROP_TEST) ./...
 
 cu-header: need-cc

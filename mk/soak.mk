@@ -3,8 +3,8 @@ SOAK_OPERATIONS ?= 10000000
 .PHONY: soak soak-scaling
 
 soak: ## Run SOAK_OPERATIONS mixed operations on 64 goroutines, then soak-scaling
-	$(GO) test -count 1 -timeout 0 -v -run '^TestSoak$$' ./internal/soak -operations $(SOAK_OPERATIONS)
+	$(GO) test -count 1 -timeout 0 -v -run '^TestSoak$$' ./internal/testing/soak -operations $(SOAK_OPERATIONS)
 	@$(MAKE) --no-print-directory soak-scaling
 
 soak-scaling: ## Check the time per operation with ten times the buffers or queued transfers
-	$(GO) test -run '^$$' -bench Scaling -benchtime 1x ./internal/soak
+	$(GO) test -run '^$$' -bench Scaling -benchtime 1x ./internal/testing/soak

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tensormem/tensormem/arena"
-	"github.com/tensormem/tensormem/internal/childtest"
 	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
 )

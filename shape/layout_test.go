@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensormem/tensormem/internal/model"
-	"github.com/tensormem/tensormem/internal/model/property"
+	"github.com/tensormem/tensormem/internal/testing/model"
+	"github.com/tensormem/tensormem/internal/testing/model/property"
 	"github.com/tensormem/tensormem/shape"
 )
 

@@ -1,7 +1,7 @@
 package view
 
 import (
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/tensor"
 )
 
@@ -32,4 +32,4 @@ func Convert[D Operand, S Source](dst D, src S) error {
 
 // SetThreads limits the cores that one large copy, conversion or pinning uses, in the whole process, and returns the previous
 // limit. With 0, the default, the library chooses. GOMAXPROCS is never exceeded.
-func SetThreads(n int) (previous int) { return kernel.SetThreads(n) }
+func SetThreads(n int) (previous int) { return hostcopy.SetThreads(n) }

@@ -3,7 +3,7 @@ package view
 import (
 	"fmt"
 
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/tensor"
 )
@@ -25,9 +25,9 @@ var (
 	// ErrTooSmall means that the layout reaches past the end of its buffer.
 	ErrTooSmall = tensor.ErrTooSmall
 	// ErrValue means that a conversion met NaN, or a value that the destination's dtype cannot hold.
-	ErrValue = kernel.ErrRange
+	ErrValue = hostcopy.ErrRange
 	// ErrFault means that the memory has gone from under a live view, as when a mapped file is cut short.
-	ErrFault = kernel.ErrFault
+	ErrFault = hostcopy.ErrFault
 )
 
 // failed names the operation in an error, and passes nil through.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/tensormem/tensormem/internal/model"
-	"github.com/tensormem/tensormem/internal/model/property"
+	"github.com/tensormem/tensormem/internal/testing/model"
+	"github.com/tensormem/tensormem/internal/testing/model/property"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/model"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )

@@ -67,14 +67,14 @@ func NoLeaks(tb testing.TB, allocators ...view.Allocator) {
 type hasStats interface{ Stats() arena.Stats }
 
 // placeOf returns what all of an arena's blocks point to, or nil if a only looks like an arena.
-func placeOf(a view.Allocator) (place *mem.Place, err error) {
+func placeOf(a view.Allocator) (place *mem.Origin, err error) {
 	b, err := a.Allocate(0)
 	if err != nil {
 		return nil, err
 	}
 	r := mem.Ref(b)
 	if !r.IsBorrowed() && r.Hold() == nil {
-		place = r.Block().Place
+		place = r.Block().Origin
 		r.Drop()
 	}
 	return place, b.Free()
@@ -82,7 +82,7 @@ func placeOf(a view.Allocator) (place *mem.Place, err error) {
 
 type watcher struct {
 	allocators []view.Allocator
-	places     []*mem.Place
+	places     []*mem.Origin
 
 	mu   sync.Mutex
 	live map[*leak]struct{}
@@ -96,13 +96,13 @@ type leak struct {
 	stack  mem.Stack
 }
 
-func (w *watcher) follows(place *mem.Place, from view.Allocator) bool {
+func (w *watcher) follows(place *mem.Origin, from view.Allocator) bool {
 	return len(w.allocators) == 0 || slices.Contains(w.places, place) ||
 		reflect.ValueOf(from).Comparable() && slices.Contains(w.allocators, from)
 }
 
 func (w *watcher) allocated(r mem.Ref, size int, from any) {
-	place := r.Block().Place
+	place := r.Block().Origin
 	if !w.follows(place, from.(view.Allocator)) {
 		return
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/arena/arenatest"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/view"
 )
 

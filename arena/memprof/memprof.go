@@ -114,7 +114,7 @@ func (p *recording) allocated(r mem.Ref, size int, _ any) {
 		return
 	}
 	bytes := int64(math.Round(objects * float64(size)))
-	s := p.site(mem.Callers(), r.Location(), r.Block().Place.Name)
+	s := p.site(mem.Callers(), r.Location(), r.Block().Origin.Name)
 	p.mu.Lock()
 	s.alloc.add(objects, bytes)
 	s.inUse.add(objects, bytes)

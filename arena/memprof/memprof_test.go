@@ -20,9 +20,9 @@ import (
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/arena/memprof"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/childtest"
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/view"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 )
 
 const (

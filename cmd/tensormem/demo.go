@@ -14,7 +14,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena/memprof"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 )
 
 // warmUp is how many requests go unmeasured, while streams make their events and the runtime its threads.

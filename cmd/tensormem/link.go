@@ -5,7 +5,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
 )

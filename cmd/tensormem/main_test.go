@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensormem/tensormem/internal/driver/standin"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
 const asCommand = "TENSORMEM_TEST_AS_COMMAND"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensormem/tensormem/internal/devtest"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 )
 
 func TestServesOnEveryDevice(t *testing.T) {

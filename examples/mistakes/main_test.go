@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena/memprof"
-	"github.com/tensormem/tensormem/internal/childtest"
 	detector "github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/view"
 )
 

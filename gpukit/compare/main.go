@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 )
 
 // comparison takes turns between the library and its peers, and writes the table.

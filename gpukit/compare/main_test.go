@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensormem/tensormem/internal/driver/standin"
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
 func TestRowsJudgeOnlyTheFirstPeer(t *testing.T) {

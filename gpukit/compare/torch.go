@@ -8,7 +8,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/tensormem/tensormem/internal/measure"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 )
 
 var errNoTorch = errors.New("it is not installed for this GPU")

@@ -12,10 +12,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/tensormem/tensormem/internal/bare"
+	"github.com/tensormem/tensormem/internal/bench/bare"
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/cuda"
-	"github.com/tensormem/tensormem/internal/measure"
 )
 
 // scale is how much work the measurements do.

@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
-	"github.com/tensormem/tensormem/internal/driver/standin"
-	"github.com/tensormem/tensormem/internal/measure"
 	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
 var small = scale{size: 1 << 20, pitch: 1 << 20, effort: measure.Effort{Rounds: 1}}

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/measure"
 	"github.com/tensormem/tensormem/internal/osmem"
 )
 

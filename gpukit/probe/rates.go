@@ -3,8 +3,8 @@
 package main
 
 import (
+	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/measure"
 )
 
 func (p *probe) copying(name string, c driver.Copy) measure.Case {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
-	"github.com/tensormem/tensormem/internal/driver/standin"
 	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 	"github.com/stretchr/testify/require"
 )
 

@@ -25,7 +25,7 @@ var ErrDeviceClosed = fmt.Errorf("the device is %w", arena.ErrClosed)
 // Device is an open context, with its memory, its staging and a stream of its own.
 type Device struct {
 	context  driver.Context
-	home     mem.Home
+	home     mem.DeviceID
 	maxPitch int
 	lost     atomic.Pointer[error]
 
@@ -43,7 +43,7 @@ type Device struct {
 func Open(context driver.Context) (*Device, error) {
 	info := context.Info()
 	d := &Device{context: context, maxPitch: info.MaxPitch, users: 1}
-	d.home = mem.Home{Driver: context.Driver(), Ordinal: info.Ordinal, Context: context.Handle()}
+	d.home = mem.DeviceID{Driver: context.Driver(), Ordinal: info.Ordinal, Context: context.Handle()}
 	var err error
 	if d.memory, err = arena.New(arena.Options{Name: "device", Source: d.Source(view.Device, nil)}); err == nil {
 		d.staging, err = arena.New(arena.Options{Name: "staging", Source: d.Source(view.Pinned, nil)})
@@ -153,13 +153,13 @@ func (d *Device) Close() error {
 }
 
 // locate returns where the driver finds t, or nil if it does not know all of t's buffer as what it claims to be. The caller holds t.
-func (d *Device) locate(t *tensor.Value) (*mem.Home, error) {
+func (d *Device) locate(t *tensor.Value) (*mem.DeviceID, error) {
 	r := t.Ref()
 	if r.Location() == mem.Host {
 		return nil, nil
 	}
-	place := r.Block().Place
-	if home := place.Home.Load(); home != nil {
+	place := r.Block().Origin
+	if home := place.Device.Load(); home != nil {
 		if home.Driver != d.home.Driver {
 			return nil, nil
 		}
@@ -173,12 +173,12 @@ func (d *Device) locate(t *tensor.Value) (*mem.Home, error) {
 	}
 	home, err := d.inspect(r.Location(), place.Lo, place.Hi)
 	if home != nil {
-		place.Home.Store(home)
+		place.Device.Store(home)
 	}
 	return home, err
 }
 
-func (d *Device) inspect(location mem.Location, lo, hi uintptr) (*mem.Home, error) {
+func (d *Device) inspect(location mem.Location, lo, hi uintptr) (*mem.DeviceID, error) {
 	var first, last driver.Range
 	err := d.do(func(s driver.Session) (err error) {
 		if first, err = s.Inspect(lo); err == nil {
@@ -194,11 +194,11 @@ func (d *Device) inspect(location mem.Location, lo, hi uintptr) (*mem.Home, erro
 	if err != nil || !known {
 		return nil, err
 	}
-	return &mem.Home{Driver: d.home.Driver, Ordinal: first.Ordinal, Context: first.Context}, nil
+	return &mem.DeviceID{Driver: d.home.Driver, Ordinal: first.Ordinal, Context: first.Context}, nil
 }
 
 // resident returns the home of a tensor that must be in the memory of one of the driver's devices. The caller holds t.
-func (d *Device) resident(t *tensor.Value) (*mem.Home, error) {
+func (d *Device) resident(t *tensor.Value) (*mem.DeviceID, error) {
 	if at := t.Ref().Location(); at != mem.Device {
 		return nil, fmt.Errorf("%s is in %s memory, not on a device: %w", t.Describe(), at, tensor.ErrLocation)
 	}

@@ -108,7 +108,7 @@ func (q *Queue) fill(dst *tensor.Value, value byte) (mem.Fence, error) {
 	return t.last, err
 }
 
-// fill is the mem.Place.Fill of device memory. It has a stream of its own, so that it waits for no other work.
+// fill is the mem.Origin.Fill of device memory. It has a stream of its own, so that it waits for no other work.
 func (d *Device) fill(r mem.Ref, value byte) error {
 	var t tensor.Value
 	if err := t.Layout().SetDense(0, r.Size()); err != nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
 	"github.com/tensormem/tensormem/internal/pin"
@@ -30,8 +30,8 @@ type source struct {
 func (s *source) Location() view.Location { return s.location }
 
 // Describe tells the arena what its blocks have in common.
-func (s *source) Describe(place *mem.Place) {
-	place.Home.Store(&s.device.home)
+func (s *source) Describe(place *mem.Origin) {
+	place.Device.Store(&s.device.home)
 	if s.location == view.Device {
 		place.Fill = s.device.fill
 	}
@@ -78,7 +78,7 @@ func (d *Device) deviceSlab(size int) (slab arena.Slab, err error) {
 func (d *Device) pinnedSlab(size int) (slab arena.Slab, err error) {
 	if info := d.context.Info(); info.Register {
 		slab, err = pin.Slab(size, func(b []byte) (func() error, error) {
-			osmem.Touch(b, info.NUMANode, kernel.Threads())
+			osmem.Touch(b, info.NUMANode, hostcopy.Threads())
 			return d.register(unsafe.Pointer(unsafe.SliceData(b)), len(b), false)
 		})
 		if !errors.Is(err, driver.ErrUnsupported) {
@@ -131,8 +131,8 @@ func (d *Device) Pin(r mem.Ref, readOnly bool) (*Pinning, error) {
 			return nil, fmt.Errorf("%d bytes at %#x: %w", r.Size(), r.Address(), err)
 		}
 	}
-	place := &mem.Place{Name: "pinned in place"}
-	place.Home.Store(&d.home)
+	place := &mem.Origin{Name: "pinned in place"}
+	place.Device.Store(&d.home)
 	p.ref = mem.Foreign(place, mem.Region{Location: mem.Pinned, Pointer: r.Pointer()}, r.Size(), func() {
 		_ = p.unlock() // Close tries again, and reports it
 	})

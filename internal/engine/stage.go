@@ -5,7 +5,7 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/tensor"
@@ -43,10 +43,10 @@ func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
 	limit := t.queue.device.beginStaging(dst)
 	defer t.queue.device.endStaging()
 	var piece plan.Plan
-	if dst.DType() != src.DType() && kernel.CanFail(dst.DType(), src.DType()) {
+	if dst.DType() != src.DType() && hostcopy.CanFail(dst.DType(), src.DType()) {
 		for c := p.Chunks(limit); c.Next(&piece); {
 			piece.Normalize()
-			if err := kernel.Check(dst.DType(), src.Ref().Pointer(), src.DType(), &piece); err != nil {
+			if err := hostcopy.Check(dst.DType(), src.Ref().Pointer(), src.DType(), &piece); err != nil {
 				return err
 			}
 			evict(src, &piece)
@@ -107,10 +107,10 @@ func (q *Queue) makeRoom(size int64) error {
 
 // evict lets a mapped file drop the pages that a piece has read, so that sending it takes memory that does not grow with it.
 func evict(src *tensor.Value, piece *plan.Plan) {
-	if b := src.Ref().Block(); b != nil && b.Place.Evict != nil {
+	if b := src.Ref().Block(); b != nil && b.Origin.Evict != nil {
 		lo, hi := piece.SourceSpan()
 		end, _ := src.DType().Size(hi)
-		b.Place.Evict(src.Ref().Bytes()[lo*src.DType().Bits()/8 : end])
+		b.Origin.Evict(src.Ref().Bytes()[lo*src.DType().Bits()/8 : end])
 	}
 }
 
@@ -125,7 +125,7 @@ type landing struct {
 func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
 	c := p.Chunks(t.queue.device.beginStaging(src))
 	defer t.queue.device.endStaging()
-	check := dst.DType() != src.DType() && kernel.CanFail(dst.DType(), src.DType())
+	check := dst.DType() != src.DType() && hostcopy.CanFail(dst.DType(), src.DType())
 	if check && c.Count() > 1 {
 		return t.downloadWhole(dst, src)
 	}
@@ -182,7 +182,7 @@ func (t *transfer) land(dst *tensor.Value, from dtype.DType, l *landing, check b
 	}
 	staged := l.value().Ref().Pointer()
 	if check {
-		if err := kernel.Check(dst.DType(), staged, from, &l.unpack); err != nil {
+		if err := hostcopy.Check(dst.DType(), staged, from, &l.unpack); err != nil {
 			t.touched = false // this is the only chunk
 			return err
 		}

@@ -49,7 +49,7 @@ type Owner interface {
 	// Drain says that the block was freed while something may still use its memory.
 	Drain()
 	// Reclaim says that a drained block's memory is unused.
-	Reclaim()
+	Reclaim(direct bool)
 }
 
 // Cause is what ended an allocation.
@@ -64,9 +64,9 @@ const (
 // Block is the record of an allocation. Its owner sets the exported fields before it hands out a Ref. Others may read
 // them only while they hold the block.
 type Block struct {
-	state atomic.Uint64
-	Owner Owner
-	Place *Place
+	state  atomic.Uint64
+	Owner  Owner
+	Origin *Origin
 
 	sites atomic.Pointer[sites]
 
@@ -273,7 +273,7 @@ func (b *Block) reclaim(s uint64) {
 		b.mu.Unlock()
 	}
 	b.state.Store(s & genBits)
-	b.Owner.Reclaim()
+	b.Owner.Reclaim(true)
 }
 
 // acquireHolds shows the race detector that what was done under holds comes before the memory's next use.

@@ -32,8 +32,8 @@ func (r Ref) Child() (Ref, error) {
 		return Ref{}, err
 	}
 	b := r.block
-	c := newChild(b.Place.Guard)
-	gen := c.start(b, b.Place)
+	c := newChild(b.Origin.Guard)
+	gen := c.start(b, b.Origin)
 
 	b.mu.Lock()
 	live := b.watch(r.gen)
@@ -42,7 +42,7 @@ func (r Ref) Child() (Ref, error) {
 	}
 	b.mu.Unlock()
 	if !live {
-		c.Reclaim()
+		c.Reclaim(true)
 		return Ref{}, b.stale()
 	}
 	r.block, r.gen, r.flags = &c.Block, gen, r.flags&^borrowed
@@ -52,7 +52,7 @@ func (r Ref) Child() (Ref, error) {
 // adopt is Child for memory that Go manages, which has no end to follow.
 func (r Ref) adopt() Ref {
 	c := newChild(false)
-	r.block, r.gen = &c.Block, c.start(nil, new(Place))
+	r.block, r.gen = &c.Block, c.start(nil, new(Origin))
 	return r
 }
 
@@ -72,10 +72,10 @@ func newChild(traced bool) (c *child) {
 	return c
 }
 
-func (c *child) start(parent *Block, place *Place) (gen uint64) {
+func (c *child) start(parent *Block, origin *Origin) (gen uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.parent, c.Place, c.gen, c.claimed = parent, place, c.Generation(), false
+	c.parent, c.Origin, c.gen, c.claimed = parent, origin, c.Generation(), false
 	return c.gen
 }
 
@@ -127,10 +127,10 @@ func (b *Block) claimChild() (*child, uint64) {
 func (c *child) Drain() {}
 
 // Free implements Owner.
-func (c *child) Free() { c.Reclaim() }
+func (c *child) Free() { c.Reclaim(true) }
 
 // Reclaim implements Owner.
-func (c *child) Reclaim() {
+func (c *child) Reclaim(bool) {
 	b := c.parent
 	if b != nil {
 		b.mu.Lock()
@@ -143,7 +143,7 @@ func (c *child) Reclaim() {
 		b.mu.Unlock()
 		defer b.Drop()
 	}
-	c.parent, c.Place = nil, nil
+	c.parent, c.Origin = nil, nil
 	if c.sites.Load() == nil {
 		spare.Lock()
 		spare.children = append(spare.children, c)

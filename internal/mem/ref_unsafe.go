@@ -36,8 +36,8 @@ func (l Location) Align() int {
 	return 64
 }
 
-// Place is what the blocks of one allocator, or one piece of outside memory, have in common.
-type Place struct {
+// Origin is what the blocks of one allocator, or one piece of outside memory, have in common.
+type Origin struct {
 	Name  string // for profiles
 	Guard bool   // the allocator is in guard mode
 	// Fill sets every byte of device memory, and returns when they are there. It may be nil.
@@ -49,14 +49,14 @@ type Place struct {
 	Verify func(end uintptr) error
 	// Lend, if set, is told 1 when an outside consumer takes a hold, and -1 just before that ends.
 	Lend func(change int)
-	// Home says which driver can reach the memory. That of outside memory is found at its first transfer.
-	Home atomic.Pointer[Home]
+	// Device says which driver can reach the memory. That of outside memory is found at its first transfer.
+	Device atomic.Pointer[DeviceID]
 	// Lo and Hi are the addresses of all the memory, if it is one range.
 	Lo, Hi uintptr
 }
 
-// Home is where a driver finds pinned or device memory.
-type Home struct {
+// DeviceID is where a driver finds pinned or device memory.
+type DeviceID struct {
 	Driver  interface{ Version() int }
 	Ordinal int     // of the device, for device memory
 	Context uintptr // the handle of the context that made it
@@ -135,7 +135,7 @@ func (r *Ref) SetBorrowed(from *Ref, offset, size int) {
 	r.ptr, r.addr = region.at(offset, size)
 }
 
-// Resize returns r with another size, for an owner that has grown the allocation in place.
+// Resize returns r with another size, for an owner that has grown the allocation in origin.
 func (r Ref) Resize(size int) Ref {
 	r.size = size
 	return r

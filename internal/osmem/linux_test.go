@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/tensormem/tensormem/internal/childtest"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 )
 
 func skipUnderEmulation(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/shape"
@@ -27,7 +27,7 @@ func (t *Value) catch(was bool, err *error) {
 			panic(cause)
 		}
 		if *err = t.ref.Check(); *err == nil {
-			*err = kernel.ErrFault
+			*err = hostcopy.ErrFault
 		}
 	}
 }
@@ -101,7 +101,7 @@ func (t *Value) Unpack(index []int) (x float32, err error) {
 	defer t.catch(trap(), &err)
 	nibble := *(*uint8)(p) >> (at % 2 * 4)
 	one := plan.Plan{Rank: 1, Axes: [plan.MaxRank]plan.Axis{{Len: 1, Dst: 1, Src: 1}}}
-	err = kernel.Convert(unsafe.Pointer(&x), dtype.F32, unsafe.Pointer(&nibble), t.dtype, &one)
+	err = hostcopy.Convert(unsafe.Pointer(&x), dtype.F32, unsafe.Pointer(&nibble), t.dtype, &one)
 	return x, err
 }
 

@@ -4,7 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/shape"
@@ -73,8 +73,8 @@ func Fill[T dtype.Element](dst *Value, x T) error {
 
 // Verify fails if what was just read from t, which the caller holds, may not have been its contents.
 func (t *Value) Verify() error {
-	if b := t.ref.Block(); b != nil && b.Place.Verify != nil && t.layout.Len() > 0 {
-		return b.Place.Verify(t.Access(mem.Read).Hi)
+	if b := t.ref.Block(); b != nil && b.Origin.Verify != nil && t.layout.Len() > 0 {
+		return b.Origin.Verify(t.Access(mem.Read).Hi)
 	}
 	return nil
 }
@@ -93,13 +93,13 @@ func (t *Value) Settle(err error) {
 
 // CheckValues fails if an element of t, which is on the host and ready to read, has no counterpart in another dtype.
 func (t *Value) CheckValues(to dtype.DType) error {
-	if to == t.dtype || t.layout.Len() == 0 || !kernel.CanFail(to, t.dtype) {
+	if to == t.dtype || t.layout.Len() == 0 || !hostcopy.CanFail(to, t.dtype) {
 		return nil
 	}
 	var p plan.Plan
 	dense := shape.Dense(t.layout.Shape())
 	p.Make(&dense, &t.layout)
-	return kernel.Check(to, t.ref.Pointer(), t.dtype, &p)
+	return hostcopy.Check(to, t.ref.Pointer(), t.dtype, &p)
 }
 
 // Overlap reports whether the spans of two tensors in one kind of memory meet.
@@ -146,14 +146,14 @@ func (t *Value) slide(to int, src *Value, from int) (err error) {
 // Move carries out a normal plan between host buffers that do not overlap, converting if the dtypes differ.
 func Move(dst unsafe.Pointer, to dtype.DType, src unsafe.Pointer, from dtype.DType, p *plan.Plan) error {
 	if to != from {
-		return kernel.Convert(dst, to, src, from, p)
+		return hostcopy.Convert(dst, to, src, from, p)
 	}
 	if to.IsPacked() {
 		bytes := *p
 		bytes.Halve()
-		return kernel.Copy(dst, src, &bytes, 1)
+		return hostcopy.Copy(dst, src, &bytes, 1)
 	}
-	return kernel.Copy(dst, src, p, to.Bits()/8)
+	return hostcopy.Copy(dst, src, p, to.Bits()/8)
 }
 
 // zero is an element of any dtype with no bit set.
@@ -191,7 +191,7 @@ func SetBytes(r *mem.Ref, size int, value byte) error {
 	switch {
 	case size == 0:
 	case r.Location() == mem.Device:
-		if fill := r.Block().Place.Fill; fill != nil {
+		if fill := r.Block().Origin.Fill; fill != nil {
 			return fill(r.Borrow(0, size), value)
 		}
 		return errNoFill

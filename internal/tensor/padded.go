@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/kernel"
+	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/shape"
 )
@@ -99,7 +99,7 @@ func CheckCopy(dst *Value, src *Padded, convert bool) error {
 		if !convert {
 			return fmt.Errorf("destination %s, source %s, and no conversion was asked for: %w", dst.dtype, from.dtype, ErrDType)
 		}
-		if err := kernel.Convertible(dst.dtype, from.dtype); err != nil {
+		if err := hostcopy.Convertible(dst.dtype, from.dtype); err != nil {
 			return fmt.Errorf("%w: %w", err, ErrDType)
 		}
 		if err := src.checkPaddable(dst.dtype); err != nil {

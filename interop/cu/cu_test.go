@@ -12,7 +12,7 @@ import (
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/driver/standin"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 	tmcu "github.com/tensormem/tensormem/interop/cu"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/shape"

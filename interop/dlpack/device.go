@@ -59,7 +59,7 @@ func locate(t view.Tensor, all Option) (device, error) {
 		return device{kind: deviceCPU}, nil
 	}
 	r := mem.Ref(t.Buffer())
-	home := r.Block().Place.Home.Load()
+	home := r.Block().Origin.Device.Load()
 	if from, ok := r.Block().Owner.(*imported); ok && home == nil {
 		return from.device, nil
 	}

@@ -68,7 +68,7 @@ type imported struct {
 func (i *imported) Free() { i.remove() }
 
 // Reclaim may be called from inside a stream. A deleter may wait for the device or for Python's lock, so it runs elsewhere.
-func (i *imported) Reclaim() { go i.remove() }
+func (i *imported) Reclaim(bool) { go i.remove() }
 
 func adopt(managed unsafe.Pointer, remove func()) (t view.Tensor, err error) {
 	if h := (*head)(managed); h.major != majorVersion {

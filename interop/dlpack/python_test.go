@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/driver/standin"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
 // peers returns the conda environment that has Python and dlpack.h.

@@ -22,10 +22,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// target returns a file of the toolkit's targets/x86_64-linux folder. scripts/check-cuda-header.sh provides one.
+// target returns a file of the toolkit's targets/x86_64-linux folder. tools/check-cuda-header.sh provides one.
 func target(t *testing.T, name string) string {
 	dir := os.Getenv("CUDA_TARGET")
-	require.NotEmpty(t, dir, "set CUDA_TARGET, or run scripts/check-cuda-header.sh")
+	require.NotEmpty(t, dir, "set CUDA_TARGET, or run tools/check-cuda-header.sh")
 	return filepath.Join(dir, name)
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tensormem/tensormem/internal/driver/standin"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
 // The stand-in checks the launch and does the arithmetic in C. It does not run the PTX.

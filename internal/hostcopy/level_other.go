@@ -1,0 +1,9 @@
+//go:build !amd64 || purego
+
+package hostcopy
+
+func vectorLevels() []*level { return nil }
+
+func fence() {}
+
+func prefetch(*byte, int, int) {}

@@ -1,9 +1,0 @@
-//go:build !amd64 || purego
-
-package kernel
-
-func vectorLevels() []*level { return nil }
-
-func fence() {}
-
-func prefetch(*byte, int, int) {}

@@ -1,0 +1,122 @@
+package archtest
+
+import (
+	"debug/buildinfo"
+	"debug/elf"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	root   = "github.com/tensormem/tensormem/"
+	purego = "github.com/ebitengine/purego"
+)
+
+func goCommand(t *testing.T, env []string, args ...string) string {
+	t.Helper()
+	if os.Getenv("TENSORMEM_TEST_EXEC") != "" {
+		t.Skip("the result does not depend on the machine that runs the test")
+	}
+	var stderr strings.Builder
+	cmd := exec.Command("go", args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), env...), &stderr
+	out, err := cmd.Output()
+	require.NoError(t, err, stderr.String())
+	return string(out)
+}
+
+// libraries maps each package that is no command to all that it pulls in from outside the standard library. Ours are named
+// from the module's root.
+func libraries(t *testing.T, goos string) map[string][]string {
+	const format = `{{if ne .Name "main"}}{{.ImportPath}} {{join .Deps " "}}{{end}}`
+	all := map[string][]string{}
+	for line := range strings.Lines(goCommand(t, []string{"GOOS=" + goos, "CGO_ENABLED=0"}, "list", "-f", format, root+"...")) {
+		var names []string
+		for name := range strings.FieldsSeq(line) {
+			if host, _, _ := strings.Cut(name, "/"); strings.Contains(host, ".") {
+				names = append(names, strings.TrimPrefix(name, root))
+			}
+		}
+		if len(names) > 0 {
+			all[names[0]] = names[1:]
+		}
+	}
+	// The test cache follows only the files that this process opens.
+	for name := range all {
+		_, err := os.ReadDir(filepath.Join("..", "..", "..", name))
+		require.NoError(t, err)
+	}
+	return all
+}
+
+func isInternal(name string) bool { return slices.Contains(strings.Split(name, "/"), "internal") }
+
+func TestImportArrows(t *testing.T) {
+	below := map[string][]string{
+		"dtype":   {},
+		"shape":   {},
+		"view":    {"dtype", "shape"},
+		"arena":   {"dtype", "shape", "view"},
+		"mapped":  {"dtype", "shape", "view"},
+		"pinned":  {"dtype", "shape", "view", "arena"},
+		"hostdev": {"dtype", "shape", "view", "arena", "pinned", "strtensor"},
+	}
+	for _, goos := range []string{"linux", "darwin", "windows"} {
+		all := libraries(t, goos)
+		for name, allowed := range below {
+			require.Contains(t, all, name)
+			for _, dependency := range all[name] {
+				if _, ours := all[dependency]; ours && (!isInternal(dependency) || len(allowed) == 0) {
+					assert.Contains(t, allowed, dependency, "%s pulls it in on %s", name, goos)
+				}
+			}
+		}
+		var linkPurego []string
+		for name, dependencies := range all {
+			if !isInternal(name) && slices.Contains(dependencies, purego) {
+				linkPurego = append(linkPurego, name)
+			}
+		}
+		assert.Subset(t, []string{"hostdev", "interop/dlpack"}, linkPurego, goos)
+		assert.Contains(t, linkPurego, "interop/dlpack", goos)
+	}
+}
+
+// With cgo on, as it is by default, one import such as net would make the program dynamic.
+func TestHostOnlyProgramIsStatic(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has static programs")
+	}
+	libraries(t, "linux") // for the test cache
+	for _, cgo := range []string{"CGO_ENABLED=0", "CGO_ENABLED=1"} {
+		program := filepath.Join(t.TempDir(), "hostonly")
+		goCommand(t, []string{cgo}, "build", "-o", program, "./testdata/hostonly")
+
+		file, err := elf.Open(program)
+		require.NoError(t, err)
+		for _, segment := range file.Progs {
+			assert.NotContains(t, []elf.ProgType{elf.PT_INTERP, elf.PT_DYNAMIC}, segment.Type, cgo)
+		}
+		require.NoError(t, file.Close())
+
+		info, err := buildinfo.ReadFile(program)
+		require.NoError(t, err)
+		var modules []string
+		for _, m := range info.Deps {
+			modules = append(modules, m.Path)
+		}
+		assert.ElementsMatch(t, []string{"github.com/dustin/go-humanize", "golang.org/x/sys"}, modules, cgo)
+
+		out, err := exec.Command(program).Output()
+		require.NoError(t, err)
+		assert.Equal(t, "int8[2] [0 0]\n", string(out))
+	}
+}

@@ -1,0 +1,108 @@
+// Package devtest runs one test on every kind of device: the emulated one, the real binding over the stand-in for
+// libcuda, and hardware where there is some.
+//
+//	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+//		d := view.Must(view.New[float32](r.Dev, 4))
+//		...
+//	})
+//
+// With TENSORMEM_TEST_DEVICE set to emulated, standin or hardware, only that kind runs. Hardware then needs neither a
+// compiler nor the source tree, and fails where there is no GPU.
+//
+// A process can load only one libcuda.so.1. Where the system has one, each test runs its stand-in leg in a child process.
+// The stand-in and the leak checks cover the whole process, so these tests must not be parallel.
+package devtest
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/testing/standin"
+)
+
+// Kind is a kind of device, and the name of its subtest.
+type Kind string
+
+// The kinds of device.
+const (
+	Emulated Kind = "emulated"
+	Standin  Kind = "standin"
+	Hardware Kind = "hardware"
+)
+
+const onlyVariable = "TENSORMEM_TEST_DEVICE"
+
+var kinds = []Kind{Emulated, Standin, Hardware}
+
+// Each runs test on every kind of device, as subtests with a fresh rig.
+func Each(t *testing.T, test func(t *testing.T, r *Rig)) {
+	t.Helper()
+	for _, kind := range kinds {
+		On(t, kind, test)
+	}
+}
+
+// On is Each for one kind.
+func On(t *testing.T, kind Kind, test func(t *testing.T, r *Rig)) {
+	t.Helper()
+	only := Kind(os.Getenv(onlyVariable))
+	if only != "" && !slices.Contains(kinds, only) {
+		t.Fatalf("devtest: %s is %q, and must be empty or one of %q", onlyVariable, only, kinds)
+	}
+	if only != "" && only != kind || only == "" && kind == Hardware && !probe().hardware {
+		return
+	}
+	t.Run(string(kind), func(t *testing.T) {
+		if only == "" && kind == Standin && probe().taken {
+			inChild(t)
+			return
+		}
+		test(t, newRig(t, kind))
+	})
+}
+
+// system is what the process has under the name of the driver.
+type system struct {
+	hardware bool // a driver with a GPU
+	taken    bool // anything that keeps the stand-in out
+}
+
+// probe asks for the system's driver first, since a loaded stand-in would hide it.
+var probe = sync.OnceValue(func() system {
+	_, noGPU := hostdev.Devices()
+	_, err := standin.Load()
+	return system{hardware: noGPU == nil && err != nil, taken: err != nil && !errors.Is(err, errors.ErrUnsupported)}
+})
+
+// inChild runs t again in a process that loads the stand-in first.
+func inChild(t *testing.T) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	levels := strings.Split(t.Name(), "/")
+	for k, level := range levels {
+		levels[k] = "^" + regexp.QuoteMeta(level) + "$"
+	}
+	args := append(strings.Fields(os.Getenv("TENSORMEM_TEST_EXEC")), self, "-test.v", "-test.run="+strings.Join(levels, "/"))
+	if testing.Short() {
+		args = append(args, "-test.short")
+	}
+	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+	cmd.Env = append(os.Environ(), onlyVariable+"="+string(Standin))
+	out, err := cmd.CombinedOutput()
+	ended := func(how string) bool { return strings.Contains(string(out), "--- "+how+": "+t.Name()+" (") }
+	switch {
+	case err == nil && ended("SKIP"):
+		t.Skipf("in a child process:\n%s", out)
+	case err != nil || !ended("PASS"):
+		t.Fatalf("in a child process: %v\n%s", err, out)
+	}
+}
