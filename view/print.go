@@ -36,6 +36,9 @@ func (t Tensor) String() string {
 	return head + " " + p.text.String()
 }
 
+// String is [Tensor.String].
+func (v View[T]) String() string { return v.t.String() }
+
 // String prints the corner, which is all that it reads, and the full shape.
 func (p Padded) String() string {
 	tail := [...]string{PadZero: "zeros", PadLeave: "nothing", PadRepeat: "its edge"}[p.Tail()]
