@@ -76,6 +76,7 @@ type Session interface {
 	DestroyEvent(e Event) error
 	Record(e Event, s Stream) error
 	Query(e Event) (done bool, err error)
+	// SyncEvent sleeps, using no CPU, until the event is done. It cannot be cancelled.
 	SyncEvent(e Event) error
 	// StreamWait orders later work on s after what e tracks now. The event may be of another context of this driver.
 	StreamWait(s Stream, e Event) error

@@ -8,6 +8,7 @@ const (
 	registerPortable  = 1
 	registerReadOnly  = 8
 	streamNonBlocking = 1
+	eventBlockingSync = 1
 	eventNoTiming     = 2
 	captureNone       = 0
 	captureRelaxed    = 2

@@ -159,7 +159,7 @@ func TestHeaderConstants(t *testing.T) {
 	f := facts{
 		"CU_MEMHOSTALLOC_PORTABLE": hostAllocPortable, "CU_MEMHOSTREGISTER_PORTABLE": registerPortable,
 		"CU_MEMHOSTREGISTER_READ_ONLY": registerReadOnly, "CU_STREAM_NON_BLOCKING": streamNonBlocking,
-		"CU_EVENT_DISABLE_TIMING": eventNoTiming, "CU_STREAM_CAPTURE_STATUS_NONE": captureNone,
+		"CU_EVENT_BLOCKING_SYNC": eventBlockingSync, "CU_EVENT_DISABLE_TIMING": eventNoTiming, "CU_STREAM_CAPTURE_STATUS_NONE": captureNone,
 		"CU_STREAM_CAPTURE_MODE_RELAXED": captureRelaxed, "CU_MEMCPY_SRC_ACCESS_ORDER_STREAM": accessInOrder,
 		"CU_MEMORYTYPE_HOST": memoryHost, "CU_MEMORYTYPE_DEVICE": memoryDevice,
 		"CU_STREAM_PER_THREAD": int(driver.PerThread), "CU_STREAM_LEGACY": int(driver.PerThread) - 1,

@@ -38,8 +38,9 @@ func (f *frame) SyncStream(s driver.Stream) error {
 	return f.callRelaxed(cuStreamSynchronize, uintptr(s))
 }
 
+// NewEvent asks for blocking sync, without which cuEventSynchronize spins on a core.
 func (f *frame) NewEvent() (driver.Event, error) {
-	e, err := f.create(cuEventCreate, eventNoTiming)
+	e, err := f.create(cuEventCreate, eventBlockingSync|eventNoTiming)
 	return driver.Event(e), err
 }
 

@@ -25,7 +25,7 @@ typedef struct Stream {
   struct Stream *older;
 } Stream;
 
-typedef struct { Object object; Mark mark; bool asked; } Event;
+typedef struct { Object object; Mark mark; bool asked, sleeps; } Event;
 
 static Stream *newest_stream;
 
@@ -173,7 +173,9 @@ API(cuStreamWaitEvent, WORK | FAILS(EVENT_CALL), (word stream, word event, unsig
 
 API(cuEventCreate, WORK | FAILS(EVENT_CALL), (word *out, unsigned flags), (out, flags)) {
   if (flags > 3) return violation(INVALID_VALUE, "unknown flags");
-  *out = ((Object *)new_object(EVENT, sizeof(Event), current()))->handle;
+  Event *e = new_object(EVENT, sizeof *e, current());
+  e->sleeps = flags & 1;
+  *out = e->object.handle;
   counters[EVENTS]++;
   return SUCCESS;
 }
@@ -205,5 +207,6 @@ API(cuEventQuery, WORK | NO_CAPTURE | FAILS(EVENT_CALL), (word handle), (handle)
 
 API(cuEventSynchronize, WORK | NO_CAPTURE | FAILS(EVENT_CALL), (word handle), (handle)) {
   Event *e = find_event(handle);
-  return e ? await(e->mark) : INVALID_HANDLE;
+  if (!e) return INVALID_HANDLE;
+  return e->sleeps ? await(e->mark) : violation(INVALID_VALUE, "without blocking sync, the wait would spin");
 }
