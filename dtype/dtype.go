@@ -39,20 +39,23 @@ const (
 	C128
 	F8E4M3 // the "fn" variant, which has NaN but no infinity
 	F8E5M2
-	I4     // packed, -8 to 7
-	U4     // packed, 0 to 15
-	F4E2M1 // packed, -6 to 6, with neither NaN nor infinity
-	String // has no fixed size, so plain tensors refuse it
+	F8E4M3FNUZ // has one NaN, and neither infinity nor -0
+	F8E5M2FNUZ // likewise
+	F8E8M0     // a power of two or NaN, with no sign and no zero
+	I4         // packed, -8 to 7
+	U4         // packed, 0 to 15
+	F4E2M1     // packed, -6 to 6, with neither NaN nor infinity
 )
 
 // ErrUnknown is the error for a name or a number that belongs to no DType.
 var ErrUnknown = errors.New("unknown element type")
 
 var names = [...]string{
-	Invalid: "invalid", Bool: "bool", String: "string",
+	Invalid: "invalid", Bool: "bool",
 	I4: "int4", I8: "int8", I16: "int16", I32: "int32", I64: "int64",
 	U4: "uint4", U8: "uint8", U16: "uint16", U32: "uint32", U64: "uint64",
 	F4E2M1: "float4_e2m1fn", F8E4M3: "float8_e4m3fn", F8E5M2: "float8_e5m2",
+	F8E4M3FNUZ: "float8_e4m3fnuz", F8E5M2FNUZ: "float8_e5m2fnuz", F8E8M0: "float8_e8m0fnu",
 	F16: "float16", BF16: "bfloat16", F32: "float32", F64: "float64",
 	C64: "complex64", C128: "complex128",
 }
@@ -60,14 +63,14 @@ var names = [...]string{
 // widths covers every uint8, so that a lookup needs no bounds check.
 var widths = [256]uint8{
 	I4: 4, U4: 4, F4E2M1: 4,
-	Bool: 8, I8: 8, U8: 8, F8E4M3: 8, F8E5M2: 8,
+	Bool: 8, I8: 8, U8: 8, F8E4M3: 8, F8E5M2: 8, F8E4M3FNUZ: 8, F8E5M2FNUZ: 8, F8E8M0: 8,
 	I16: 16, U16: 16, F16: 16, BF16: 16,
 	I32: 32, U32: 32, F32: 32,
 	I64: 64, U64: 64, F64: 64, C64: 64,
 	C128: 128,
 }
 
-// Bits returns the width of one element. It is 0 for Invalid, String and unknown values.
+// Bits returns the width of one element. It is 0 for Invalid and unknown values.
 func (d DType) Bits() int { return int(widths[d]) }
 
 // Align returns the alignment, in bytes, that typed access needs. It is 1 for the types that have no whole byte.
@@ -79,7 +82,7 @@ func (d DType) Align() int {
 }
 
 // Size returns the bytes that n elements take, rounded up. It returns 0 and false if n is negative, if the result does
-// not fit an int, or if d has no fixed size.
+// not fit an int, or if d is Invalid or unknown.
 func (d DType) Size(n int) (bytes int, ok bool) {
 	w := uint(widths[d])
 	hi, lo := bits.Mul(uint(n), w/8)
@@ -100,7 +103,7 @@ func (d DType) IsComplex() bool { return d == C64 || d == C128 }
 
 // IsFloat reports whether d is a real floating-point type, of any width.
 func (d DType) IsFloat() bool {
-	return F16 <= d && d <= F64 || d == F8E4M3 || d == F8E5M2 || d == F4E2M1
+	return F16 <= d && d <= F64 || F8E4M3 <= d && d <= F8E8M0 || d == F4E2M1
 }
 
 // IsInteger reports whether d is a signed or unsigned integer type, of any width. Bool is not one.

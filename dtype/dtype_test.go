@@ -39,6 +39,9 @@ func TestOfAgreesWithGo(t *testing.T) {
 	checkOf[dtype.BFloat16](t, dtype.BF16)
 	checkOf[dtype.Float8E4M3](t, dtype.F8E4M3)
 	checkOf[dtype.Float8E5M2](t, dtype.F8E5M2)
+	checkOf[dtype.Float8E4M3FNUZ](t, dtype.F8E4M3FNUZ)
+	checkOf[dtype.Float8E5M2FNUZ](t, dtype.F8E5M2FNUZ)
+	checkOf[dtype.Float8E8M0](t, dtype.F8E8M0)
 }
 
 func TestFormatsOfOneWidthDoNotConvert(t *testing.T) {
@@ -54,7 +57,7 @@ func TestSize(t *testing.T) {
 		{dtype.F32, 0, 0}, {dtype.F32, 3, 12}, {dtype.I4, 5, 3}, {dtype.U4, 4, 2},
 		{dtype.F4E2M1, math.MaxInt, math.MaxInt/2 + 1}, {dtype.U8, math.MaxInt, math.MaxInt},
 		{dtype.F64, math.MaxInt / 8, math.MaxInt - 7}, {dtype.F64, math.MaxInt/8 + 1, -1}, {dtype.C128, math.MaxInt/8 + 1, -1},
-		{dtype.U8, -1, -1}, {dtype.I4, -1, -1}, {dtype.String, 1, -1}, {dtype.Invalid, 0, -1}, {200, 1, -1},
+		{dtype.U8, -1, -1}, {dtype.I4, -1, -1}, {dtype.Invalid, 0, -1}, {200, 1, -1},
 	} {
 		got, ok := c.d.Size(c.n)
 		require.Equal(t, c.want >= 0, ok, "%d of %v", c.n, c.d)
@@ -70,12 +73,12 @@ func TestEveryTag(t *testing.T) {
 		require.Equal(t, strings.Contains(name, "float"), d.IsFloat(), name)
 		require.Equal(t, strings.Contains(name, "complex"), d.IsComplex(), name)
 		require.Equal(t, d == dtype.I4 || d == dtype.U4 || d == dtype.F4E2M1, d.IsPacked(), name)
-		require.Equal(t, d >= dtype.Bool && d < dtype.String, d.Bits() > 0, name)
+		require.Equal(t, d >= dtype.Bool && d <= dtype.F4E2M1, d.Bits() > 0, name)
 		require.Positive(t, d.Align(), name)
 
 		text, err := d.MarshalText()
 		back := dtype.F32
-		if d == dtype.Invalid || d > dtype.String {
+		if d == dtype.Invalid || d > dtype.F4E2M1 {
 			require.ErrorIs(t, err, dtype.ErrUnknown)
 			require.ErrorIs(t, back.UnmarshalText([]byte(name)), dtype.ErrUnknown)
 			require.Equal(t, dtype.F32, back)

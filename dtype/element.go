@@ -7,7 +7,7 @@ type Element interface {
 		int8 | int16 | int32 | int64 |
 		uint8 | uint16 | uint32 | uint64 |
 		float32 | float64 | complex64 | complex128 |
-		Float16 | BFloat16 | Float8E4M3 | Float8E5M2
+		Float16 | BFloat16 | Float8E4M3 | Float8E5M2 | Float8E4M3FNUZ | Float8E5M2FNUZ | Float8E8M0
 }
 
 // Of returns the tag of T.
@@ -45,6 +45,12 @@ func Of[T Element]() DType {
 		return BF16
 	case *Float8E4M3:
 		return F8E4M3
+	case *Float8E4M3FNUZ:
+		return F8E4M3FNUZ
+	case *Float8E5M2FNUZ:
+		return F8E5M2FNUZ
+	case *Float8E8M0:
+		return F8E8M0
 	default:
 		return F8E5M2
 	}

@@ -81,3 +81,64 @@ func (x Float8E5M2) Float32() float32 { return e5m2.widen(uint64(x.e5m2)) }
 
 // String prints x as a float32.
 func (x Float8E5M2) String() string { return text(x.Float32()) }
+
+// Float8E4M3FNUZ is the fp8 E4M3 of AMD's GPUs. It has one NaN, and neither infinity nor -0.
+// The zero value is 0, and == compares bits.
+type Float8E4M3FNUZ struct{ e4m3fnuz uint8 }
+
+// NewFloat8E4M3FNUZ rounds x once, to nearest even. It saturates as ONNX's Cast does by default:
+// larger magnitudes, infinities too, become ±240. NaN stays NaN.
+func NewFloat8E4M3FNUZ(x float64) Float8E4M3FNUZ { return Float8E4M3FNUZ{e4m3fnuz.narrowFNUZ(x)} }
+
+// Float8E4M3FNUZFromBits returns the number whose encoding is b.
+func Float8E4M3FNUZFromBits(b uint8) Float8E4M3FNUZ { return Float8E4M3FNUZ{b} }
+
+// Bits returns the encoding of x.
+func (x Float8E4M3FNUZ) Bits() uint8 { return x.e4m3fnuz }
+
+// Float32 returns the exact value of x.
+func (x Float8E4M3FNUZ) Float32() float32 { return e4m3fnuz.widenFNUZ(x.e4m3fnuz) }
+
+// String prints x as a float32.
+func (x Float8E4M3FNUZ) String() string { return text(x.Float32()) }
+
+// Float8E5M2FNUZ is the fp8 E5M2 of AMD's GPUs. It has one NaN, and neither infinity nor -0.
+// The zero value is 0, and == compares bits.
+type Float8E5M2FNUZ struct{ e5m2fnuz uint8 }
+
+// NewFloat8E5M2FNUZ rounds x once, to nearest even. It saturates as ONNX's Cast does by default:
+// larger magnitudes, infinities too, become ±57344. NaN stays NaN.
+func NewFloat8E5M2FNUZ(x float64) Float8E5M2FNUZ { return Float8E5M2FNUZ{e5m2fnuz.narrowFNUZ(x)} }
+
+// Float8E5M2FNUZFromBits returns the number whose encoding is b.
+func Float8E5M2FNUZFromBits(b uint8) Float8E5M2FNUZ { return Float8E5M2FNUZ{b} }
+
+// Bits returns the encoding of x.
+func (x Float8E5M2FNUZ) Bits() uint8 { return x.e5m2fnuz }
+
+// Float32 returns the exact value of x.
+func (x Float8E5M2FNUZ) Float32() float32 { return e5m2fnuz.widenFNUZ(x.e5m2fnuz) }
+
+// String prints x as a float32.
+func (x Float8E5M2FNUZ) String() string { return text(x.Float32()) }
+
+// Float8E8M0 is a power of two from 2^-127 to 2^127, or NaN: the scale of a block in the MX formats.
+// It has no sign and no zero. The zero value is 2^-127, and == compares bits.
+type Float8E8M0 struct{ e8m0 uint8 }
+
+// NewFloat8E8M0 rounds x once to the nearest power of two, as ml_dtypes does: ties round up, and so does all that lies
+// between the two smallest powers. Zero and negative numbers become NaN. Like the other fp8 types it saturates:
+// positive values outside its range, infinity too, become 2^-127 or 2^127.
+func NewFloat8E8M0(x float64) Float8E8M0 { return Float8E8M0{narrowE8M0(x)} }
+
+// Float8E8M0FromBits returns the number whose encoding is b.
+func Float8E8M0FromBits(b uint8) Float8E8M0 { return Float8E8M0{b} }
+
+// Bits returns the encoding of x.
+func (x Float8E8M0) Bits() uint8 { return x.e8m0 }
+
+// Float32 returns the exact value of x.
+func (x Float8E8M0) Float32() float32 { return widenE8M0(x.e8m0) }
+
+// String prints x as a float32.
+func (x Float8E8M0) String() string { return text(x.Float32()) }

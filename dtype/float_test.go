@@ -108,3 +108,23 @@ func TestKnownEncodings(t *testing.T) {
 		require.Equal(t, c.want, c.narrow(c.x), "%s of %v", c.name, c.x)
 	}
 }
+
+// The codes are those of ml_dtypes 0.5, except where it overflows to NaN and we saturate.
+func TestFNUZAndE8M0Encodings(t *testing.T) {
+	for _, c := range []struct {
+		x                float64
+		e4m3, e5m2, e8m0 uint8
+	}{
+		{0, 0, 0, 0xFF}, {math.Copysign(0, -1), 0, 0, 0xFF}, {-1e-9, 0, 0, 0xFF}, {-1, 0xC0, 0xC0, 0xFF},
+		{math.NaN(), 0x80, 0x80, 0xFF}, {1, 0x40, 0x40, 0x7F}, {1.4999, 0x44, 0x42, 0x7F}, {1.5, 0x44, 0x42, 0x80},
+		{3, 0x4C, 0x46, 0x81}, {240, 0x7F, 0x60, 0x87}, {0x1p-140, 0, 0, 0}, {0x1p-127, 0, 0, 0}, {0x1.4p-127, 0, 0, 1},
+		{248, 0x7F, 0x60, 0x87}, {61440, 0x7F, 0x7F, 0x8F}, {0x1.8p127, 0x7F, 0x7F, 0xFE}, {math.Inf(-1), 0xFF, 0xFF, 0xFF},
+	} {
+		require.Equal(t, c.e4m3, dtype.NewFloat8E4M3FNUZ(c.x).Bits(), c.x)
+		require.Equal(t, c.e5m2, dtype.NewFloat8E5M2FNUZ(c.x).Bits(), c.x)
+		require.Equal(t, c.e8m0, dtype.NewFloat8E8M0(c.x).Bits(), c.x)
+	}
+	require.Equal(t, "-240", dtype.Float8E4M3FNUZFromBits(0xFF).String())
+	require.Equal(t, "57344", dtype.Float8E5M2FNUZFromBits(0x7F).String())
+	require.Equal(t, "0.5", dtype.Float8E8M0FromBits(0x7E).String())
+}

@@ -22,6 +22,9 @@ var (
 	brain = format{width: 16, fraction: 7, bias: 127, largest: 0x7F7F, overflow: 0x7F80, nan: 0x7FC0, payload: 0x7F}
 	e4m3  = format{width: 8, fraction: 3, bias: 7, largest: 0x7E, overflow: 0x7E, nan: 0x7F}
 	e5m2  = format{width: 8, fraction: 2, bias: 15, largest: 0x7B, overflow: 0x7B, nan: 0x7E}
+
+	e4m3fnuz = format{width: 8, fraction: 3, bias: 8, largest: 0x7F, overflow: 0x7F}
+	e5m2fnuz = format{width: 8, fraction: 2, bias: 16, largest: 0x7F, overflow: 0x7F}
 )
 
 const (
@@ -69,6 +72,54 @@ func (f *format) widen(b uint64) float32 {
 		abs = math.Float32bits(math.Float32frombits(one|uint32(code<<grow)) - math.Float32frombits(one))
 	}
 	return math.Float32frombits(sign | abs)
+}
+
+// nanFNUZ is the only NaN of the FNUZ formats. Other formats use its code for -0.
+const nanFNUZ = 0x80
+
+// narrowFNUZ is narrow for a format that has no -0.
+func (f *format) narrowFNUZ(x float64) uint8 {
+	if math.IsNaN(x) {
+		return nanFNUZ
+	}
+	if b := uint8(f.narrow(x)); b != nanFNUZ {
+		return b
+	}
+	return 0
+}
+
+// widenFNUZ is widen for a format that has no -0. Its NaN keeps the sign bit, as in ml_dtypes.
+func (f *format) widenFNUZ(b uint8) float32 {
+	if b == nanFNUZ {
+		return math.Float32frombits(1<<31 | nan32)
+	}
+	return f.widen(uint64(b))
+}
+
+const (
+	nanE8M0      = 0xFF
+	smallestE8M0 = 0x1p-127
+)
+
+func narrowE8M0(x float64) uint8 {
+	switch {
+	case math.IsNaN(x) || x <= 0:
+		return nanE8M0
+	case x <= smallestE8M0:
+		return 0
+	}
+	exponent := (math.Float64bits(x)+1<<(fraction64-1))>>fraction64 - (bias64 - bias32)
+	return uint8(min(max(exponent, 1), nanE8M0-1))
+}
+
+func widenE8M0(b uint8) float32 {
+	switch b {
+	case 0:
+		return smallestE8M0
+	case nanE8M0:
+		return math.Float32frombits(nan32)
+	}
+	return math.Float32frombits(uint32(b) << fraction32)
 }
 
 func text(x float32) string { return strconv.FormatFloat(float64(x), 'g', -1, 32) }

@@ -1,7 +1,6 @@
 package fuzz
 
 import (
-	"math/big"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/testing/exact"
 	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 )
@@ -18,12 +18,12 @@ import (
 // have every pair.
 func FuzzConvert(f *testing.F) {
 	r := newRig(f)
-	for pair := range len(formats) * len(formats) {
-		f.Add(append([]byte{byte(pair / len(formats)), byte(pair % len(formats))}, model.Noise(uint64(pair), 400)...))
+	for pair := range len(exact.Formats) * len(exact.Formats) {
+		f.Add(append([]byte{byte(pair / len(exact.Formats)), byte(pair % len(exact.Formats))}, model.Noise(uint64(pair), 400)...))
 	}
 	onTapes(f, 200, func(t *testing.T, tape *model.Tape) {
 		p := model.Pick(tape.Pick)
-		c := conversion{rig: r, t: t, to: model.One(p, formats...), from: model.One(p, formats...)}
+		c := conversion{rig: r, t: t, to: model.One(p, exact.Formats...), from: model.One(p, exact.Formats...)}
 		c.route = model.One(p, view.Host, view.Host, view.Host, view.Host, view.Pinned, view.Device)
 		c.paired = p.Rarely(3)
 		codes := make([]uint64, model.One(p, 2, 70, 1, 9, 17, 33, 64, 131))
@@ -37,7 +37,7 @@ func FuzzConvert(f *testing.F) {
 type conversion struct {
 	*rig
 	t        *testing.T
-	to, from format
+	to, from exact.Format
 	route    view.Location // of the destination; Pinned is a download and Device an upload
 	paired   bool          // float32 and float64 stand for the complex types
 }
@@ -46,19 +46,19 @@ type conversion struct {
 func (c *conversion) draw(p model.Pick) uint64 {
 	bits := rand.NewPCG(uint64(p(1<<16)), 0).Uint64()
 	if p.Rarely(3) {
-		return model.One(p, bits, bits>>p(64), c.from.top(), c.from.top()-1, c.from.largest+1, c.from.mask()) & c.from.mask()
+		return model.One(p, bits, bits>>p(64), c.from.Top(), c.from.Top()-1, c.from.Largest+1, c.from.Mask()) & c.from.Mask()
 	}
-	near := model.One(p, bits, bits>>p(64), c.to.largest, c.to.top()|c.to.largest, c.to.top()-1, c.to.top(), c.to.mask()) & c.to.mask()
-	x := c.to.decode(near)
+	near := model.One(p, bits, bits>>p(64), c.to.Largest, c.to.Top()|c.to.Largest, c.to.Top()-1, c.to.Top(), c.to.Mask()) & c.to.Mask()
+	x := c.to.Decode(near)
 	if x != nil && !x.IsInf() && p(2) == 0 {
-		half := big.NewFloat(model.One(p, 0.5, -0.5))
-		if c.to.IsFloat() {
-			half.SetMantExp(half, max(x.MantExp(nil)-1, c.to.least())-c.to.fraction)
+		half := c.to.HalfStep(x)
+		if p(2) == 0 {
+			half.Neg(half)
 		}
 		x.Add(x, half)
 	}
-	code, _ := c.from.encode(x)
-	return (code + uint64(model.One(p, 0, 1, -1))) & c.from.mask()
+	code, _ := c.from.Encode(x)
+	return (code + uint64(model.One(p, 0, 1, -1))) & c.from.Mask()
 }
 
 // check converts codes. If some are refused, nothing may be written, and the rest are then converted without them.
@@ -66,7 +66,7 @@ func (c *conversion) check(codes []uint64) {
 	want, accepted := make([]uint64, len(codes)), slices.Clone(codes)
 	for n, code := range codes {
 		var ok bool
-		if want[n], ok = c.to.encode(c.from.decode(code)); !ok {
+		if want[n], ok = c.to.Encode(c.from.Decode(code)); !ok {
 			want[n], accepted[n] = 0, 0
 		} else if c.to == c.from && c.to.IsFloat() {
 			want[n] = code // nothing is converted, so an infinity does not saturate
@@ -83,10 +83,10 @@ func (c *conversion) check(codes []uint64) {
 	require.NoError(c.t, err, "%s %#x to %s", c.from, accepted, c.to)
 	require.Equal(c.t, canary[size:], got[size:], "the bytes after the destination")
 	for n := range codes {
-		code := c.to.unpack(got, n)
-		if code != want[n] && (c.to.decode(code) != nil || c.to.decode(want[n]) != nil) {
+		code := c.to.Get(got, n)
+		if !c.to.Same(code, want[n]) {
 			c.t.Fatalf("element %d of %d: %s %#x (%v) became %s %#x, and the model has %#x",
-				n, len(codes), c.from, accepted[n], c.from.decode(accepted[n]), c.to, code, want[n])
+				n, len(codes), c.from, accepted[n], c.from.Decode(accepted[n]), c.to, code, want[n])
 		}
 	}
 }
@@ -109,7 +109,7 @@ func (c *conversion) run(before []byte, codes []uint64) ([]byte, error) {
 	if c.route == view.Pinned {
 		source = view.Device
 	}
-	_, src := place(source, c.from.pack(codes), from)
+	_, src := place(source, c.from.Pack(codes), from)
 	var err error
 	switch c.route {
 	case view.Host:

@@ -18,7 +18,7 @@ import (
 )
 
 var dtypeNames = strings.Fields(`bool int4 int8 int16 int32 int64 uint4 uint8 uint16 uint32 uint64 float4_e2m1fn
-	float8_e4m3fn float8_e5m2 float16 bfloat16 float32 float64 complex64 complex128 string`)
+	float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu float16 bfloat16 float32 float64 complex64 complex128`)
 
 // The grammars, over text whose every kind of space is a plain one.
 var (

@@ -31,7 +31,7 @@ func TestBindRefusesBadDeclarations(t *testing.T) {
 			{declare("y", hostdev.In, -1), shape.ErrInvalid},
 			{declare("y", hostdev.In, 1<<62), shape.ErrOverflow},
 			{hostdev.Binding{Role: hostdev.In}, view.ErrDType},
-			{hostdev.Binding{Role: hostdev.In, DType: dtype.String}, view.ErrDType},
+			{hostdev.Binding{Role: hostdev.In, DType: 200}, view.ErrDType},
 			{hostdev.Binding{Role: hostdev.In, DType: dtype.F32, Host: host}, view.ErrDType},
 			{hostdev.Binding{Role: hostdev.In, Max: []int{6}, Device: device}, shape.ErrMismatch},
 			{hostdev.Binding{Role: hostdev.In, Host: view.Must(host.Reshape(3, 2)), Device: device}, shape.ErrMismatch},

@@ -167,7 +167,7 @@ func copyElement(bits int, dst []byte, to int, src []byte, from int) {
 	copy(dst[to*size:][:size], src[from*size:])
 }
 
-// smallIntegers returns 0, 1, 2 and 3, which every dtype but bool holds exactly.
+// smallIntegers returns 0, 1, 2 and 3, which every dtype but bool and E8M0 holds exactly.
 func smallIntegers(dt dtype.DType) []byte {
 	size, _ := dt.Size(4)
 	encoded := make([]byte, size)
@@ -220,11 +220,15 @@ func (c trial) contents(rng *rand.Rand, end int) (source, arriving []byte) {
 	}
 	arriving = noise(rng, c.to, end)
 	before, after, values := smallIntegers(c.from), smallIntegers(c.to), 4
+	least := 0
+	if c.from == dtype.F8E8M0 || c.to == dtype.F8E8M0 {
+		least, values = 1, 3
+	}
 	if c.from == dtype.Bool {
 		values = 2
 	}
 	for _, at := range c.src.positions(nil) { // the gaps keep noise, which would not convert
-		value := rng.IntN(values)
+		value := least + rng.IntN(values-least)
 		copyElement(c.from.Bits(), source, at, before, value)
 		copyElement(c.to.Bits(), arriving, at, after, value)
 	}

@@ -22,7 +22,7 @@ var routes = [][2]memory{
 
 func randomDType(rng *rand.Rand, suits func(dtype.DType) bool) dtype.DType {
 	for {
-		if dt := dtype.DType(1 + rng.IntN(int(dtype.String)-1)); suits(dt) {
+		if dt := dtype.DType(1 + rng.IntN(int(dtype.F4E2M1))); suits(dt) {
 			return dt
 		}
 	}

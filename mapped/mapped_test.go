@@ -43,7 +43,7 @@ func TestEveryDTypeAtEveryOffset(t *testing.T) {
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		data := pattern(256)
 		f, _ := mapBytes(t, data)
-		for dt := dtype.Bool; dt < dtype.String; dt++ {
+		for dt := dtype.Bool; dt.Bits() > 0; dt++ {
 			for offset := range 9 {
 				w := view.Must(f.Tensor(int64(offset), dt, 3, 2))
 				want := data[offset:][:w.Size()]
@@ -91,7 +91,7 @@ func TestRanges(t *testing.T) {
 		{-1, dtype.U8, []int{1}, shape.ErrRange},
 		{0, dtype.F64, []int{1 << 61}, shape.ErrOverflow},
 		{0, dtype.U8, []int{-2, -3}, shape.ErrInvalid},
-		{0, dtype.String, []int{1}, view.ErrDType},
+		{0, dtype.Invalid, []int{1}, view.ErrDType},
 	} {
 		_, err := f.Tensor(c.offset, c.dt, c.dims...)
 		require.ErrorIs(t, err, c.want, "%+v", c)

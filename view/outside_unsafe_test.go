@@ -44,7 +44,7 @@ func TestWrapRefuses(t *testing.T) {
 		{view.Memory{Location: view.Device, Size: 16}, dtype.F32, shape.ErrInvalid, "device"},
 		{view.Memory{Pointer: p, Size: -1}, dtype.F32, shape.ErrInvalid, "-1 bytes"},
 		{view.Memory{Location: view.Device, Address: math.MaxUint - 3, Size: 16}, dtype.F32, shape.ErrInvalid, "16 bytes"},
-		{view.Memory{Pointer: p, Size: 16}, dtype.String, view.ErrDType, "string"},
+		{view.Memory{Pointer: p, Size: 16}, dtype.Invalid, view.ErrDType, "invalid"},
 		{view.Memory{Pointer: p, Size: 16}, 99, view.ErrDType, "99"},
 		{view.Memory{Location: 7, Pointer: p, Size: 16}, dtype.F32, view.ErrLocation, "7"},
 		{view.Memory{Location: view.Device, Pointer: p, Size: 16}, dtype.F32, view.ErrLocation, "device"},

@@ -93,7 +93,8 @@ var formats = map[dtype.DType]func(*tensor.Value, []int) (string, error){
 	dtype.U8: format[uint8], dtype.U16: format[uint16], dtype.U32: format[uint32], dtype.U64: format[uint64],
 	dtype.F16: format[dtype.Float16], dtype.BF16: format[dtype.BFloat16], dtype.F32: format[float32], dtype.F64: format[float64],
 	dtype.C64: format[complex64], dtype.C128: format[complex128],
-	dtype.F8E4M3: format[dtype.Float8E4M3], dtype.F8E5M2: format[dtype.Float8E5M2],
+	dtype.F8E4M3: format[dtype.Float8E4M3], dtype.F8E5M2: format[dtype.Float8E5M2], dtype.F8E8M0: format[dtype.Float8E8M0],
+	dtype.F8E4M3FNUZ: format[dtype.Float8E4M3FNUZ], dtype.F8E5M2FNUZ: format[dtype.Float8E5M2FNUZ],
 }
 
 func element(t *tensor.Value, index []int) (string, error) {

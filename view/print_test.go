@@ -31,7 +31,7 @@ func TestString(t *testing.T) {
 
 func TestEveryDTypePrints(t *testing.T) {
 	a := newArena(t)
-	for dt := dtype.Bool; dt < dtype.String; dt++ {
+	for dt := dtype.Bool; dt.Bits() > 0; dt++ {
 		v := view.Must(view.NewTensor(a, dt, 2))
 		assert.NoError(t, v.Fill(1))
 		assert.Regexp(t, `^`+dt.String()+`\[2\] \[(1 1|true true|\(1\+0i\) \(1\+0i\))\]$`, v.String())

@@ -21,7 +21,7 @@ func TestReinterpretNeverRounds(t *testing.T) {
 	refused(t, errOf(counting(3).Tensor().Reinterpret(dtype.F64)), view.ErrAlignment, "float32[3]")
 	refused(t, errOf(view.Must(half.Step(0, 2)).Reinterpret(dtype.U8)), shape.ErrNeedsCopy, "strides [2]")
 	refused(t, errOf(counting().Tensor().Reinterpret(dtype.U8)), shape.ErrNeedsCopy)
-	refused(t, errOf(half.Reinterpret(dtype.String)), view.ErrDType, "string")
+	refused(t, errOf(half.Reinterpret(dtype.Invalid)), view.ErrDType, "invalid")
 }
 
 func TestPackedElements(t *testing.T) {

@@ -15,7 +15,17 @@ import (
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/testing/exact"
 )
+
+func realTypes() (all []dtype.DType) {
+	for d := dtype.Bool; d < types; d++ {
+		if !d.IsComplex() {
+			all = append(all, d)
+		}
+	}
+	return all
+}
 
 func dense(n int) *plan.Plan { return toDense([]int{n}, []int{1}) }
 
@@ -30,12 +40,12 @@ func checkJob(l *level, to dtype.DType, src *byte, from dtype.DType) *job {
 // convertOne checks and converts a single value, which only the twins ever see.
 func convertOne(to, from dtype.DType, b uint64) (uint64, error) {
 	dst, src := make([]byte, 8), make([]byte, 8)
-	setBits(src, from, 0, b)
+	exact.Of(from).Set(src, 0, b)
 	if err := Check(to, pointer(&src[0]), from, dense(1)); err != nil {
 		return 0, err
 	}
 	err := Convert(pointer(&dst[0]), to, pointer(&src[0]), from, dense(1))
-	return getBits(dst, to, 0), err
+	return exact.Of(to).Get(dst, 0), err
 }
 
 func TestEveryPairAgainstTheModel(t *testing.T) {
@@ -43,7 +53,7 @@ func TestEveryPairAgainstTheModel(t *testing.T) {
 		t.Skip("pure arithmetic, and slow under the detector")
 	}
 	for _, from := range realTypes() {
-		values := awkward(from)
+		values := exact.Of(from).Edges()
 		for _, to := range realTypes() {
 			if to == from {
 				continue
@@ -52,18 +62,8 @@ func TestEveryPairAgainstTheModel(t *testing.T) {
 			failed := false
 			for _, b := range values {
 				got, err := convertOne(to, from, b)
-				var want uint64
-				var ok bool
-				switch x := decode(from, b); {
-				case x != nil:
-					want, ok = encode(to, x)
-				case to == dtype.Bool:
-					want, ok = 1, true
-				case to.IsFloat() && to != dtype.F4E2M1:
-					require.Nil(t, decode(to, got), "%v NaN %#x to %v", from, b, to)
-					want, ok = got, true
-				}
-				if ok && (err != nil || got != want) || !ok && !errors.Is(err, ErrRange) {
+				want, ok := exact.Of(to).Encode(exact.Of(from).Decode(b))
+				if ok && (err != nil || !exact.Of(to).Same(got, want)) || !ok && !errors.Is(err, ErrRange) {
 					t.Fatalf("%v %#x to %v: %#x, %v; want %#x, %v", from, b, to, got, err, want, ok)
 				}
 				failed = failed || !ok
@@ -92,7 +92,7 @@ func TestVectorsMatchTwinsBitForBit(t *testing.T) {
 				if from.Bits() > 16 {
 					b = (b<<16 | lows[i>>16]) << (from.Bits() - 32)
 				}
-				setBits(src, from, i, b)
+				exact.Of(from).Set(src, i, b)
 			}
 			filled = true
 			copy(want, got)
@@ -112,7 +112,7 @@ func FuzzConvert(f *testing.F) {
 	var vectorized [][2]dtype.DType
 	values := map[dtype.DType][]uint64{}
 	for _, from := range all {
-		values[from] = awkward(from)
+		values[from] = exact.Of(from).Edges()
 		for _, to := range all {
 			if best.conversions[to][from].step > 0 {
 				vectorized = append(vectorized, [2]dtype.DType{to, from})
@@ -151,8 +151,8 @@ func FuzzConvert(f *testing.F) {
 		var places []int
 		p.Each(p.Rank, func(d, s int) bool {
 			pair := good[uint64(s)*salt>>32%uint64(len(good))]
-			setBits(src[s0:], from, s, pair[0])
-			setBits(want[d0:], to, d, pair[1])
+			exact.Of(from).Set(src[s0:], s, pair[0])
+			exact.Of(to).Set(want[d0:], d, pair[1])
 			places = append(places, s)
 			return true
 		})
@@ -169,7 +169,7 @@ func FuzzConvert(f *testing.F) {
 		for _, l := range levels {
 			require.NoError(t, checkJob(l, to, &src[s0], from).run(&q), "%s, %v to %v", l.name, from, to)
 		}
-		setBits(src[s0:], from, places[r.IntN(len(places))], bad[r.IntN(len(bad))])
+		exact.Of(from).Set(src[s0:], places[r.IntN(len(places))], bad[r.IntN(len(bad))])
 		eachWay(r, *checkJob(nil, to, &src[s0], from), &q, func() {}, func(way mover, err error) {
 			require.ErrorIs(t, err, ErrRange, "%s, %v to %v, %v", way.name, from, to, q.Axes[:q.Rank])
 		})
@@ -180,14 +180,14 @@ func TestVectorChecksAgreeAtTheLimits(t *testing.T) {
 	const n = 64
 	src := make([]byte, 8*n)
 	for _, from := range []dtype.DType{dtype.F32, dtype.I64, dtype.U64} {
-		values := awkward(from)
+		values := exact.Of(from).Edges()
 		for _, to := range realTypes() {
 			if !CanFail(to, from) {
 				continue
 			}
 			for i, b := range values {
 				clear(src)
-				setBits(src, from, i%n, b)
+				exact.Of(from).Set(src, i%n, b)
 				_, want := convertOne(to, from, b)
 				if got := checkJob(best, to, &src[0], from).run(dense(n)); (got == nil) != (want == nil) {
 					t.Fatalf("%v %#x to %v: %v among others, %v alone", from, b, to, got, want)
@@ -256,7 +256,7 @@ func TestComplex(t *testing.T) {
 
 	require.NoError(t, Convertible(dtype.C64, dtype.C128))
 	require.False(t, CanFail(dtype.C64, dtype.C128))
-	for _, d := range []dtype.DType{dtype.C64, dtype.String, dtype.Invalid, 200} {
+	for _, d := range []dtype.DType{dtype.C64, dtype.Invalid, 200} {
 		require.ErrorContains(t, Convertible(d, dtype.F32), "cannot convert float32 to "+d.String())
 		require.Error(t, Convertible(dtype.F32, d))
 	}

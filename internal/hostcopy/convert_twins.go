@@ -42,6 +42,12 @@ var twins = func() (t [types][types]twin) {
 	t[dtype.F32][dtype.F8E4M3] = lookup(func(b byte) float32 { return dtype.Float8E4M3FromBits(b).Float32() })
 	t[dtype.F32][dtype.F8E5M2] = lookup(func(b byte) float32 { return dtype.Float8E5M2FromBits(b).Float32() })
 	t[dtype.F32][dtype.F4E2M1] = lookup(widenFloat4)
+	t[dtype.F8E4M3FNUZ][dtype.F32] = narrow(dtype.NewFloat8E4M3FNUZ)
+	t[dtype.F8E5M2FNUZ][dtype.F32] = narrow(dtype.NewFloat8E5M2FNUZ)
+	t[dtype.F8E8M0][dtype.F32] = narrow(dtype.NewFloat8E8M0)
+	t[dtype.F32][dtype.F8E4M3FNUZ] = lookup(func(b byte) float32 { return dtype.Float8E4M3FNUZFromBits(b).Float32() })
+	t[dtype.F32][dtype.F8E5M2FNUZ] = lookup(func(b byte) float32 { return dtype.Float8E5M2FNUZFromBits(b).Float32() })
+	t[dtype.F32][dtype.F8E8M0] = lookup(func(b byte) float32 { return dtype.Float8E8M0FromBits(b).Float32() })
 	return t
 }()
 
@@ -171,6 +177,16 @@ func widenF16(dst, src *byte, n int) {
 
 func widenBF16(dst, src *byte, n int) {
 	each(elements[float32](dst, n), elements[dtype.BFloat16](src, n), dtype.BFloat16.Float32)
+}
+
+// narrow returns the twin that rounds float32 values with one.
+func narrow[D any](one func(float64) D) twin {
+	return func(dst, src *byte, n int) {
+		to := elements[D](dst, n)
+		for i, x := range elements[float32](src, n) {
+			to[i] = one(float64(x))
+		}
+	}
 }
 
 // lookup returns the twin that widens bytes by a table of one's results.

@@ -44,7 +44,7 @@ func Copy(dst, src pointer, p *plan.Plan, size int) error {
 func Convertible(to, from dtype.DType) error {
 	switch {
 	case to.Bits() == 0 || from.Bits() == 0:
-		return fmt.Errorf("cannot convert %v to %v: both must have a fixed size", from, to)
+		return fmt.Errorf("cannot convert %v to %v: both must be valid dtypes", from, to)
 	case to.IsComplex() != from.IsComplex():
 		return fmt.Errorf("cannot convert %v to %v: complex types convert only to and from each other", from, to)
 	}

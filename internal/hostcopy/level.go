@@ -6,7 +6,7 @@ const (
 	lane        = 16 // bytes within which a vector instruction can shuffle
 	vector      = 32 // bytes in the narrowest vector that any level uses
 	maxChannels = 4
-	types       = dtype.String // bounds the tags that have a size
+	types       = dtype.F4E2M1 + 1 // bounds the valid dtypes
 )
 
 // level is the set of vector kernels for one kind of CPU. What is nil is left to the twins.

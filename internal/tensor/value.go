@@ -68,7 +68,7 @@ func Sized(dt dtype.DType, n int) (int, error) {
 
 func unsized(dt dtype.DType, n int) error {
 	if dt.Bits() == 0 {
-		return fmt.Errorf("elements of dtype %s have no fixed size: %w", dt, ErrDType)
+		return fmt.Errorf("%s is not an element type: %w", dt, ErrDType)
 	}
 	return fmt.Errorf("the bytes of %d %s elements overflow an int: %w", n, dt, shape.ErrOverflow)
 }

@@ -27,15 +27,18 @@ const (
 
 // The values of DLDataTypeCode that have a dtype.
 const (
-	codeInt     = 0
-	codeUint    = 1
-	codeFloat   = 2
-	codeBfloat  = 4
-	codeComplex = 5
-	codeBool    = 6
-	codeE4M3FN  = 10
-	codeE5M2    = 12
-	codeE2M1FN  = 17
+	codeInt      = 0
+	codeUint     = 1
+	codeFloat    = 2
+	codeBfloat   = 4
+	codeComplex  = 5
+	codeBool     = 6
+	codeE4M3FN   = 10
+	codeE4M3FNUZ = 11
+	codeE5M2     = 12
+	codeE5M2FNUZ = 13
+	codeE8M0FNU  = 14
+	codeE2M1FN   = 17
 )
 
 // head is the part of DLManagedTensorVersioned that every version shares. Pointers are integers, here and in descriptor,
@@ -73,6 +76,7 @@ var codes = map[dtype.DType]uint8{
 	dtype.F16: codeFloat, dtype.F32: codeFloat, dtype.F64: codeFloat, dtype.BF16: codeBfloat,
 	dtype.C64: codeComplex, dtype.C128: codeComplex,
 	dtype.F8E4M3: codeE4M3FN, dtype.F8E5M2: codeE5M2, dtype.F4E2M1: codeE2M1FN,
+	dtype.F8E4M3FNUZ: codeE4M3FNUZ, dtype.F8E5M2FNUZ: codeE5M2FNUZ, dtype.F8E8M0: codeE8M0FNU,
 }
 
 // element returns the dtype of one lane. There is one lane, or two that fill a byte.

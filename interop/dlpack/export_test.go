@@ -39,7 +39,7 @@ func TestExportDescribes(t *testing.T) {
 
 func TestEveryDTypeRoundTrips(t *testing.T) {
 	a := newArena(t)
-	for dt := dtype.Bool; dt < dtype.String; dt++ {
+	for dt := dtype.Bool; dt.Bits() > 0; dt++ {
 		whole := view.Must(view.NewTensor(a, dt, 3, 4))
 		part := view.Must(whole.Slice(1, 2, 4))
 		back := export(t, part).reimport()

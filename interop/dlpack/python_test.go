@@ -61,6 +61,7 @@ func TestPeerHeader(t *testing.T) {
 	for name, dt := range map[string]dtype.DType{
 		"kDLInt": dtype.I4, "kDLUInt": dtype.U4, "kDLFloat": dtype.F16, "kDLBfloat": dtype.BF16, "kDLComplex": dtype.C64,
 		"kDLBool": dtype.Bool, "kDLFloat8_e4m3fn": dtype.F8E4M3, "kDLFloat8_e5m2": dtype.F8E5M2, "kDLFloat4_e2m1fn": dtype.F4E2M1,
+		"kDLFloat8_e4m3fnuz": dtype.F8E4M3FNUZ, "kDLFloat8_e5m2fnuz": dtype.F8E5M2FNUZ, "kDLFloat8_e8m0fnu": dtype.F8E8M0,
 	} {
 		equal(name, uintptr(codes[dt]))
 	}
