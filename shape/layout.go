@@ -10,7 +10,8 @@ import (
 // Strides may be zero or negative. Those of length-1 axes, and of empty layouts, mean nothing.
 //
 // The zero value is a scalar at position 0. A Layout is a plain value, but too large to pass around for free, so its
-// methods work on it in place: copy it first to keep the original. A method that fails leaves it unchanged.
+// methods work on it in place: copy it first to keep the original. A method that fails leaves it unchanged. A nil
+// *Layout reads as the zero value, and cannot be changed.
 type Layout struct {
 	// Invariants, which everything that turns a position into an address relies on:
 	//
@@ -22,6 +23,18 @@ type Layout struct {
 	strides [MaxRank]int // zero from the rank on
 }
 
+var errNilLayout = fmt.Errorf("shape: the *Layout is nil: %w", ErrInvalid)
+
+// scalar is what a nil *Layout reads as. Nothing writes it.
+var scalar Layout
+
+func (l *Layout) orScalar() *Layout {
+	if l == nil {
+		return &scalar
+	}
+	return l
+}
+
 // Dense returns the row-major layout of s, from position 0.
 func Dense(s Shape) Layout {
 	l := Layout{shape: s}
@@ -31,6 +44,9 @@ func Dense(s Shape) Layout {
 
 // SetDense makes l the row-major layout of a shape, from position offset.
 func (l *Layout) SetDense(offset int, dims ...int) error {
+	if l == nil {
+		return errNilLayout
+	}
 	n := count(dims)
 	if n < 0 {
 		return refuse(dims)
@@ -109,34 +125,36 @@ func magnitude(n int) uint {
 }
 
 // Shape returns the lengths.
-func (l *Layout) Shape() Shape { return l.shape }
+func (l *Layout) Shape() Shape { return l.orScalar().shape }
 
 // Rank is the number of axes.
-func (l *Layout) Rank() int { return l.shape.rank }
+func (l *Layout) Rank() int { return l.orScalar().shape.rank }
 
 // Len is the number of elements.
-func (l *Layout) Len() int { return l.shape.last + 1 }
+func (l *Layout) Len() int { return l.orScalar().shape.last + 1 }
 
 // Offset is the position of the element whose index is all zeros.
-func (l *Layout) Offset() int { return l.offset }
+func (l *Layout) Offset() int { return l.orScalar().offset }
 
-// Axis returns the length and the stride of an axis, or zeros if there is no such axis.
+// Axis returns the length and the stride of an axis, or [NoDim] and 0 if there is no such axis.
 func (l *Layout) Axis(axis int) (length, stride int) {
-	if uint(axis) >= MaxRank {
-		return 0, 0
+	k, ok := fromStart(axis, l.Rank())
+	if !ok {
+		return NoDim, 0
 	}
-	return l.shape.dims[axis], l.strides[axis]
+	return l.shape.dims[k], l.strides[k]
 }
 
 // Strides returns the strides in a slice of the caller's own.
 func (l *Layout) Strides() []int {
-	strides := l.strides
-	return strides[:l.shape.rank:l.shape.rank]
+	strides, rank := l.orScalar().strides, l.Rank()
+	return strides[:rank:rank]
 }
 
 // Span returns the smallest range of positions, [lo, hi), that covers every element, gaps included. That of an empty
 // layout is empty and lies at its offset.
 func (l *Layout) Span() (lo, hi int) {
+	l = l.orScalar()
 	if l.Len() == 0 {
 		return l.offset, l.offset
 	}
@@ -150,6 +168,9 @@ func (l *Layout) Span() (lo, hi int) {
 
 // Position returns where the element at an index lies.
 func (l *Layout) Position(index ...int) (int, error) {
+	if l == nil {
+		return 0, errNilLayout
+	}
 	if len(index) != l.shape.rank {
 		return 0, fmt.Errorf("shape: index %s has %d axes, and %s has %d: %w", list(index), len(index), l.shape.String(), l.shape.rank, ErrInvalid)
 	}
@@ -165,7 +186,7 @@ func (l *Layout) Position(index ...int) (int, error) {
 
 // IsContiguous reports whether the elements follow each other in row-major order. Having no gaps is not enough.
 func (l *Layout) IsContiguous() bool {
-	for k, next := l.shape.rank-1, 1; k >= 0; k-- {
+	for k, next := l.Rank()-1, 1; k >= 0; k-- {
 		n := l.shape.dims[k]
 		if n != 1 && l.strides[k] != next {
 			return l.Len() == 0
@@ -179,7 +200,7 @@ func (l *Layout) IsContiguous() bool {
 // stride exceeds the reach of the smaller ones. Then no two elements share a position. The exact test is NP-hard, so a
 // few interleaved layouts fail this one although they do not overlap.
 func (l *Layout) IsDisjoint() bool {
-	if l.Len() == 0 {
+	if l.Len() <= 1 {
 		return true
 	}
 	dims := l.shape.dims[:l.shape.rank]

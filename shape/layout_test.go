@@ -54,6 +54,14 @@ func TestErrorsNameTheNumbersAndChangeNothing(t *testing.T) {
 		{dense, func() error { return l.Slice(1, 4, 9) }, shape.ErrRange, "slice axis 1: [4:9] of length 8"},
 		{dense, func() error { return l.Slice(2, 0, 0) }, shape.ErrRange, "slice axis 2: [4,8] has 2 axes"},
 		{dense, func() error { return l.Index(0, -1) }, shape.ErrRange, "index axis 0: -1 of length 4"},
+		{dense, func() error { return l.Slice(-3, 0, 0) }, shape.ErrRange, "slice axis -3: [4,8] has 2 axes"},
+		{dense, func() error { return l.Cut(shape.Index(1), shape.Range(4, 9)) }, shape.ErrRange, "cut [4,8] by [1,4:9]: axis 1 has length 8"},
+		{dense, func() error { return l.Cut(shape.Ellipsis(), shape.From(9)) }, shape.ErrRange, "by [...,9:]: axis 1 has length 8"},
+		{dense, func() error { return l.Cut(shape.Index(math.MaxInt)) }, shape.ErrRange, "axis 0 has length 4"},
+		{dense, func() error { return l.Cut(shape.All(), shape.All(), shape.All()) }, shape.ErrRange, "3 selectors for 2 axes"},
+		{dense, func() error { return l.Cut(shape.Ellipsis(), shape.Ellipsis()) }, shape.ErrInvalid, "more than one ellipsis"},
+		{dense, func() error { return l.Squeeze(-1) }, shape.ErrMismatch, "squeeze axis -1: its length in [4,8] is 8"},
+		{dense, func() error { return l.Unsqueeze(3) }, shape.ErrRange, "unsqueeze axis 3: [4,8] would have 3 axes"},
 		{dense, func() error { return l.Step(1, 0) }, shape.ErrInvalid, "step axis 1: the step is 0"},
 		{dense, func() error { return l.Permute(1, 1) }, shape.ErrInvalid, "permute [4,8]: [1,1]"},
 		{dense, func() error { return l.Permute(0) }, shape.ErrInvalid, "permute [4,8]: [0]"},
@@ -82,6 +90,31 @@ func TestLoweringTheRankLeavesNoTrace(t *testing.T) {
 	assert.Equal(t, []shape.Layout{want, want, want}, []shape.Layout{indexed, reset, reshaped})
 }
 
+func TestUnsqueezeKeepsALayoutDense(t *testing.T) {
+	for axis, dims := range map[int][]int{0: {1, 2, 3}, 1: {2, 1, 3}, -1: {2, 3, 1}} {
+		l := shape.Dense(of(t, 2, 3))
+		require.NoError(t, l.Unsqueeze(axis))
+		assert.Equal(t, shape.Dense(of(t, dims...)), l)
+	}
+}
+
+func TestNilLayout(t *testing.T) {
+	var l *shape.Layout
+	_, errPosition := l.Position()
+	for _, err := range []error{
+		errPosition, l.SetDense(0), l.Cut(), l.Slice(0, 0, 0), l.Index(0, 0), l.Step(0, 1), l.Squeeze(), l.Unsqueeze(0), l.Permute(),
+		l.Broadcast(), l.Reshape(), l.Window(0), (*shape.Shape)(nil).UnmarshalText([]byte("[2]")),
+	} {
+		assert.ErrorIs(t, err, shape.ErrInvalid)
+	}
+	lo, hi := l.Span()
+	n, _ := l.Axis(0)
+	assert.Equal(t, []int{0, 1, 0, 0, 1, shape.NoDim}, []int{l.Rank(), l.Len(), l.Offset(), lo, hi, n})
+	assert.Empty(t, l.Strides())
+	assert.Zero(t, l.Shape())
+	assert.True(t, l.IsContiguous() && l.IsDisjoint())
+}
+
 func TestSuccessAllocatesNothing(t *testing.T) {
 	var err error
 	assert.Zero(t, testing.AllocsPerRun(10, func() {
@@ -91,7 +124,8 @@ func TestSuccessAllocatesNothing(t *testing.T) {
 		_, errPosition := l.Position(1, 1)
 		l = shape.Dense(s)
 		err = errors.Join(errNew, errInfer, errStrided, errPosition, l.SetDense(1, 5, 6), l.Window(6, 4, 6), l.Reshape(2, -1, 6),
-			l.Slice(2, 1, 5), l.Reshape(4, 2, 2), l.Step(0, -2), l.Permute(2, 0, 1), l.Index(0, 1), l.Broadcast(3, 2, 2))
+			l.Slice(2, 1, 5), l.Reshape(4, 2, 2), l.Step(0, -2), l.Permute(2, 0, 1), l.Index(0, 1), l.Broadcast(3, 2, 2),
+			l.Cut(shape.Range(1, 2), shape.Ellipsis(), shape.Index(1)), l.Unsqueeze(-1), l.Squeeze(0, -1))
 	}))
 	assert.NoError(t, err)
 }

@@ -5,6 +5,8 @@
 // All arithmetic is checked when a value is made, so a value that exists cannot overflow later. Calls that succeed make
 // no heap allocation, except those that return a slice or a string.
 //
+// A negative axis counts from the end, so -1 is the last. Indices along an axis are never negative.
+//
 //	s, _ := shape.New(4, 5)
 //	l := shape.Dense(s)
 //	_ = l.Slice(1, 2, 4) // columns 2 and 3: [4,2] strides [5,1] offset 2
@@ -21,6 +23,10 @@ import (
 
 // MaxRank is the most axes that a shape can have.
 const MaxRank = 12
+
+// NoDim is the length that [Shape.Dim] and [Layout.Axis] report for an axis that does not exist. Every call that takes a
+// length refuses it. It is not -1, which asks Reshape to work a length out.
+const NoDim = -2
 
 // Every error of this package matches one of these under [errors.Is].
 var (
@@ -123,12 +129,30 @@ func (s Shape) Rank() int { return s.rank }
 // Len is the number of elements.
 func (s Shape) Len() int { return s.last + 1 }
 
-// Dim is the length of an axis, or 0 if there is no such axis.
+// Dim is the length of an axis, or [NoDim] if there is no such axis.
 func (s Shape) Dim(axis int) int {
-	if uint(axis) >= MaxRank {
-		return 0
+	k, ok := fromStart(axis, s.rank)
+	if !ok {
+		return NoDim
 	}
-	return s.dims[axis]
+	return s.dims[k]
+}
+
+// AxisIndex returns the number of an axis counted from the start, or an error matching [ErrRange] if there is no such axis.
+func (s Shape) AxisIndex(axis int) (int, error) {
+	k, ok := fromStart(axis, s.rank)
+	if !ok {
+		return 0, fmt.Errorf("shape: axis %d: %s has %d axes: %w", axis, s.String(), s.rank, ErrRange)
+	}
+	return k, nil
+}
+
+// fromStart counts an axis from the start, and reports whether it is one of rank axes.
+func fromStart(axis, rank int) (k int, ok bool) {
+	if axis < 0 {
+		axis += rank
+	}
+	return axis, uint(axis) < uint(rank)
 }
 
 // Dims returns the lengths in a slice of the caller's own.

@@ -36,10 +36,26 @@ func TestShape(t *testing.T) {
 	dims[0], s.Dims()[1] = 9, 9
 	assert.Equal(t, []int{2, 3, 4}, s.Dims(), "a shape shares no slice")
 	assert.Equal(t, []int{3, 24}, []int{s.Rank(), s.Len()})
-	assert.Equal(t, []int{0, 2, 4, 0, 0}, []int{s.Dim(-1), s.Dim(0), s.Dim(2), s.Dim(3), s.Dim(shape.MaxRank)})
+	assert.Equal(t, []int{2, 4, 2, 4}, []int{s.Dim(0), s.Dim(2), s.Dim(-3), s.Dim(-1)})
 	assert.Equal(t, 1<<shape.MaxRank, of(t, slices.Repeat([]int{2}, shape.MaxRank)...).Len())
 	assert.Equal(t, math.MaxInt, of(t, math.MaxInt).Len())
 	assert.Zero(t, of(t, 1, 8, 0, 128).Len())
+}
+
+func TestAxisThatDoesNotExist(t *testing.T) {
+	s := of(t, 2, 3, 4)
+	l := shape.Dense(s)
+	for _, axis := range []int{3, -4, shape.MaxRank, math.MaxInt, math.MinInt} {
+		n, _ := l.Axis(axis)
+		assert.Equal(t, []int{shape.NoDim, shape.NoDim}, []int{s.Dim(axis), n})
+		_, err := s.AxisIndex(axis)
+		assert.ErrorIs(t, err, shape.ErrRange)
+		assert.ErrorIs(t, l.Reshape(s.Dim(axis), 4), shape.ErrInvalid, "it must not pass for a length to infer")
+	}
+	k, err := s.AxisIndex(-1)
+	assert.NoError(t, err)
+	n, stride := l.Axis(-2)
+	assert.Equal(t, []int{2, 3, 4}, []int{k, n, stride})
 }
 
 func TestNewRefuses(t *testing.T) {

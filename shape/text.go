@@ -27,6 +27,9 @@ func (l Layout) String() string {
 	return fmt.Sprintf("%s strides %s offset %d", l.shape.String(), list(l.strides[:l.shape.rank]), l.offset)
 }
 
+// MarshalText gives the form of [Layout.String], which is how log/slog and encoding/json show a layout.
+func (l Layout) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
 // Parse reads a shape as [Shape.String] prints it, and as people and other libraries write it: "[2, 3]", "[2 3]",
 // "(3,)", "2,3" or "2x3". A scalar is "[]" or "()".
 func Parse(text string) (Shape, error) {
@@ -64,6 +67,9 @@ func (s Shape) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
 // UnmarshalText reads what [Parse] does. After an error s is unchanged.
 func (s *Shape) UnmarshalText(text []byte) error {
+	if s == nil {
+		return fmt.Errorf("shape: unmarshal into a nil *Shape: %w", ErrInvalid)
+	}
 	parsed, err := Parse(string(text))
 	if err == nil {
 		*s = parsed

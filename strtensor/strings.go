@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
@@ -137,4 +139,12 @@ func (t Tensor) String() string {
 		return fmt.Sprintf("%s %.80q ...", head, values)
 	}
 	return fmt.Sprintf("%s %.80q", head, values)
+}
+
+// MarshalText describes t as [view.Tensor.MarshalText] does, as in "string[2,3] in host memory". It reads none of the strings.
+func (t Tensor) MarshalText() ([]byte, error) {
+	if t == (Tensor{}) {
+		return t.text.MarshalText()
+	}
+	return []byte("string" + t.shape.String() + tensor.Whereabouts(mem.Location(t.Location()), t.check() != nil)), nil
 }

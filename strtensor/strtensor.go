@@ -92,6 +92,24 @@ func (t Tensor) Index(axis, i int) (Tensor, error) {
 	return t.derive("index", &l, l.Index(axis, i))
 }
 
+// Cut is [view.Tensor.Cut], by the rules of [Tensor.Slice].
+func (t Tensor) Cut(selectors ...shape.Selector) (Tensor, error) {
+	l := shape.Dense(t.shape)
+	return t.derive("cut", &l, l.Cut(selectors...))
+}
+
+// Squeeze is [view.Tensor.Squeeze].
+func (t Tensor) Squeeze(axes ...int) (Tensor, error) {
+	l := shape.Dense(t.shape)
+	return t.derive("squeeze", &l, l.Squeeze(axes...))
+}
+
+// Unsqueeze is [view.Tensor.Unsqueeze].
+func (t Tensor) Unsqueeze(axis int) (Tensor, error) {
+	l := shape.Dense(t.shape)
+	return t.derive("unsqueeze", &l, l.Unsqueeze(axis))
+}
+
 // Reshape returns the same strings in another shape. One length may be -1.
 func (t Tensor) Reshape(dims ...int) (Tensor, error) {
 	l := shape.Dense(t.shape)

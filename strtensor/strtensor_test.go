@@ -1,6 +1,7 @@
 package strtensor_test
 
 import (
+	"encoding/json"
 	"math"
 	"slices"
 	"strings"
@@ -184,7 +185,8 @@ func TestFreeOfOneAllocationWithBothParts(t *testing.T) {
 
 func TestZeroValueFails(t *testing.T) {
 	var s strtensor.Tensor
-	for _, err := range []error{s.Err(), s.Free(), errorOf(s.At()), errorOf(s.Strings()), errorOf(s.Reshape(1)), errorOf(s.Export(of[int32](0)))} {
+	for _, err := range []error{s.Err(), s.Free(), errorOf(s.At()), errorOf(s.Strings()), errorOf(s.Reshape(1)), errorOf(s.Cut()),
+		errorOf(s.Unsqueeze(0)), errorOf(s.Export(of[int32](0)))} {
 		require.Error(t, err)
 	}
 }
@@ -193,4 +195,19 @@ func TestPrintingIsBounded(t *testing.T) {
 	text := view.Must(strtensor.New(newArena(t), slices.Repeat([]string{strings.Repeat("x", 1000)}, 100), 100)).String()
 	require.Less(t, len(text), 1500)
 	require.True(t, strings.HasSuffix(text, "..."))
+}
+
+func TestCutSqueezeAndUnsqueeze(t *testing.T) {
+	all := view.Must(strtensor.New(newArena(t), []string{"a", "b", "c", "d", "e", "f"}, 2, 3))
+	part := view.Must(view.Must(all.Cut(shape.Index(1), shape.From(1))).Unsqueeze(-1))
+	require.Equal(t, `string[2,1] ["e" "f"]`, part.String())
+	require.Equal(t, `string[2] ["e" "f"]`, view.Must(part.Squeeze()).String())
+	require.ErrorIs(t, errorOf(all.Cut(shape.Ellipsis(), shape.Index(0))), shape.ErrNeedsCopy)
+}
+
+func TestJSONShowsTheDescription(t *testing.T) {
+	strs := view.Must(strtensor.New(newArena(t), []string{"secret", "text"}, 2))
+	require.Equal(t, `["string[2] in host memory","no tensor"]`, string(view.Must(json.Marshal([]strtensor.Tensor{strs, {}}))))
+	require.NoError(t, strs.Free())
+	require.Equal(t, `"string[2] in host memory, freed"`, string(view.Must(json.Marshal(strs))))
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -34,6 +35,9 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 		"As":           func() error { return errOf(view.As[float32](w)) },
 		"Slice":        func() error { return errOf(v.Slice(1, 2, 4)) },
 		"Index":        func() error { return errOf(v.Index(1, 2)) },
+		"Cut":          func() error { return errOf(v.Cut(shape.Index(1), shape.Range(2, 4))) },
+		"Squeeze":      func() error { return errOf(row.Squeeze(0)) },
+		"Unsqueeze":    func() error { return errOf(v.Unsqueeze(-1)) },
 		"Step":         func() error { return errOf(v.Step(1, -2)) },
 		"Permute":      func() error { return errOf(v.Permute(1, 0)) },
 		"Broadcast":    func() error { return errOf(v.Broadcast(2, 4, 6)) },

@@ -5,7 +5,16 @@ import (
 	"github.com/tensormem/tensormem/shape"
 )
 
-// Slice returns the indices [lo, hi) of an axis.
+// Cut indexes and slices several axes at once, with one selector for each axis from the first. Axes that get none are
+// kept whole. NumPy's cache[layer, :, lo:hi] is
+//
+//	cache.Cut(shape.Index(layer), shape.All(), shape.Range(lo, hi))
+func (t Tensor) Cut(selectors ...shape.Selector) (Tensor, error) {
+	err := t.cut(selectors)
+	return t, err
+}
+
+// Slice returns the indices [lo, hi) of an axis. Here and in every other call, a negative axis counts from the end.
 func (t Tensor) Slice(axis, lo, hi int) (Tensor, error) {
 	err := t.slice(axis, lo, hi)
 	return t, err
@@ -20,6 +29,18 @@ func (t Tensor) Index(axis, i int) (Tensor, error) {
 // Step returns every step-th index of an axis, as NumPy's [::step] does. A negative step reverses.
 func (t Tensor) Step(axis, step int) (Tensor, error) {
 	err := t.step(axis, step)
+	return t, err
+}
+
+// Squeeze drops the given axes, which must have length 1. With no argument it drops every axis of length 1.
+func (t Tensor) Squeeze(axes ...int) (Tensor, error) {
+	err := t.squeeze(axes)
+	return t, err
+}
+
+// Unsqueeze inserts an axis of length 1, which becomes the given axis of the result: 0 puts it first, and -1 last.
+func (t Tensor) Unsqueeze(axis int) (Tensor, error) {
+	err := t.unsqueeze(axis)
 	return t, err
 }
 
@@ -57,6 +78,11 @@ func (t Tensor) ReadOnly() Tensor {
 
 // The exported methods of Tensor and View copy the value once, as their receiver, and these edit that copy in place.
 
+func (t *Tensor) cut(selectors []shape.Selector) error {
+	l, end := t.edit()
+	return t.edited(end, l.Cut(selectors...))
+}
+
 func (t *Tensor) slice(axis, lo, hi int) error {
 	l, end := t.edit()
 	return t.edited(end, l.Slice(axis, lo, hi))
@@ -70,6 +96,16 @@ func (t *Tensor) index(axis, i int) error {
 func (t *Tensor) step(axis, step int) error {
 	l, end := t.edit()
 	return t.edited(end, l.Step(axis, step))
+}
+
+func (t *Tensor) squeeze(axes []int) error {
+	l, end := t.edit()
+	return t.edited(end, l.Squeeze(axes...))
+}
+
+func (t *Tensor) unsqueeze(axis int) error {
+	l, end := t.edit()
+	return t.edited(end, l.Unsqueeze(axis))
 }
 
 func (t *Tensor) permute(axes []int) error {

@@ -1,7 +1,15 @@
 package view
 
+import "github.com/tensormem/tensormem/shape"
+
 // ReadOnly is [Tensor.ReadOnly].
 func (v View[T]) ReadOnly() View[T] { return View[T]{t: v.t.ReadOnly()} }
+
+// Cut is [Tensor.Cut].
+func (v View[T]) Cut(selectors ...shape.Selector) (View[T], error) {
+	err := v.t.cut(selectors)
+	return v, err
+}
 
 // Slice is [Tensor.Slice].
 func (v View[T]) Slice(axis, lo, hi int) (View[T], error) {
@@ -18,6 +26,18 @@ func (v View[T]) Index(axis, i int) (View[T], error) {
 // Step is [Tensor.Step].
 func (v View[T]) Step(axis, step int) (View[T], error) {
 	err := v.t.step(axis, step)
+	return v, err
+}
+
+// Squeeze is [Tensor.Squeeze].
+func (v View[T]) Squeeze(axes ...int) (View[T], error) {
+	err := v.t.squeeze(axes)
+	return v, err
+}
+
+// Unsqueeze is [Tensor.Unsqueeze].
+func (v View[T]) Unsqueeze(axis int) (View[T], error) {
+	err := v.t.unsqueeze(axis)
 	return v, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/tensor"
 )
 
@@ -41,8 +42,38 @@ func (v View[T]) String() string { return v.t.String() }
 
 // String prints the corner, which is all that it reads, and the full shape.
 func (p Padded) String() string {
+	return p.Unpadded().String() + p.padding()
+}
+
+func (p *Padded) padding() string {
 	tail := [...]string{PadZero: "zeros", PadLeave: "nothing", PadRepeat: "its edge"}[p.Tail()]
-	return fmt.Sprintf("%s padded to %s with %s", p.Unpadded(), p.Shape(), tail)
+	return fmt.Sprintf(" padded to %s with %s", p.Shape(), tail)
+}
+
+// MarshalText describes t, as in "float32[2,3] in pinned memory", which is how log/slog and encoding/json show it. Unlike
+// [Tensor.String] it reads no element, so it never waits, and puts no user's data in a log.
+func (t Tensor) MarshalText() ([]byte, error) { return []byte(t.describe()), nil }
+
+// MarshalText is [Tensor.MarshalText].
+func (v View[T]) MarshalText() ([]byte, error) { return v.t.MarshalText() }
+
+// MarshalText describes the corner as [Tensor.MarshalText] does, and then the padding.
+func (p Padded) MarshalText() ([]byte, error) {
+	return []byte(p.Unpadded().describe() + p.padding()), nil
+}
+
+// MarshalText describes b, as in "4096 bytes in device memory".
+func (b Buffer) MarshalText() ([]byte, error) {
+	r := (*mem.Ref)(&b)
+	return fmt.Appendf(nil, "%d bytes%s", r.Size(), tensor.Whereabouts(r.Location(), r.Stale())), nil
+}
+
+func (t Tensor) describe() string {
+	if t.DType() == dtype.Invalid {
+		return "no tensor"
+	}
+	r := t.value().Ref()
+	return t.value().Describe() + tensor.Whereabouts(r.Location(), r.Stale())
 }
 
 type printer struct {

@@ -1,11 +1,15 @@
 package view_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/view"
@@ -26,6 +30,30 @@ func TestString(t *testing.T) {
 		"pinned": view.Pinned,
 	} {
 		assert.Equal(t, want, v.String())
+	}
+}
+
+func TestLogsShowTheDescription(t *testing.T) {
+	stale := view.Must(view.New[int8](newArena(t), 4))
+	require.NoError(t, stale.Free())
+	onDevice := view.Must(view.Wrap(view.Memory{Location: view.Device, Address: 1 << 20, Size: 8}, dtype.F16, 4))
+	for want, value := range map[string]any{
+		"float32[2,3] in host memory":                        counting(2, 3),
+		"float16[4] in device memory":                        onDevice,
+		"int8[4] in host memory, freed":                      &stale,
+		"no tensor":                                          view.View[int8]{},
+		"8 bytes in device memory":                           onDevice.Buffer(),
+		"[4] strides [1] offset 0":                           onDevice.Layout(),
+		"float32[2] in host memory padded to [6] with zeros": view.Must(view.Pad(counting(2), view.PadZero, 6)),
+	} {
+		var text, object strings.Builder
+		slog.New(slog.NewTextHandler(&text, nil)).Info("request", "input", value)
+		slog.New(slog.NewJSONHandler(&object, nil)).Info("request", "input", value)
+		assert.Contains(t, text.String(), `input="`+want+`"`)
+		assert.Contains(t, object.String(), `"input":"`+want+`"`)
+		encoded, err := json.Marshal(value)
+		assert.NoError(t, err)
+		assert.Equal(t, `"`+want+`"`, string(encoded))
 	}
 }
 

@@ -98,17 +98,30 @@ func DrawOp(p Pick, dims []int) Op {
 		axis = p(len(dims))
 		n = dims[axis]
 	}
-	o := Op{Name: One(p, "Slice", "Reshape", "Index", "Step", "Permute", "Broadcast", "Window", "Reshape")}
+	named := One(p, axis, axis, axis-len(dims))
+	o := Op{Name: One(p, "Slice", "Reshape", "Index", "Step", "Permute", "Broadcast", "Window", "Reshape", "Cut", "Squeeze", "Unsqueeze")}
 	switch total := Count(dims); o.Name {
 	case "Slice":
 		lo := p(n/2 + 1)
-		o.Args = []int{axis, lo, n - p((n-lo+1)/2+1)}
+		o.Args = []int{named, lo, n - p((n-lo+1)/2+1)}
 	case "Index":
-		o.Args = []int{axis, p(max(n, 1))}
+		o.Args = []int{named, p(max(n, 1))}
 	case "Step":
-		o.Args = []int{axis, One(p, -1, 2, 1, -2, 3, -3, math.MaxInt, math.MinInt)}
+		o.Args = []int{named, One(p, -1, 2, 1, -2, 3, -3, math.MaxInt, math.MinInt)}
 	case "Permute":
-		o.Args = p.Order(len(dims))
+		if o.Args = p.Order(len(dims)); named < 0 {
+			o.Args[axis] -= len(dims)
+		}
+	case "Cut":
+		o.Args = drawCut(p, dims)
+	case "Squeeze":
+		for k, n := range dims {
+			if n == 1 && p.Rarely(2) {
+				o.Args = append(o.Args, One(p, k, k-len(dims)))
+			}
+		}
+	case "Unsqueeze":
+		o.Args = []int{p.Between(-len(dims)-1, len(dims))}
 	case "Broadcast":
 		o.Args = slices.Clone(dims)
 		if total < most/4 && n == 1 {
@@ -151,6 +164,8 @@ type Deriver[V any] interface {
 	Slice(axis, lo, hi int) (V, error)
 	Index(axis, i int) (V, error)
 	Step(axis, step int) (V, error)
+	Squeeze(axes ...int) (V, error)
+	Unsqueeze(axis int) (V, error)
 	Permute(axes ...int) (V, error)
 	Broadcast(dims ...int) (V, error)
 	Reshape(dims ...int) (V, error)
@@ -160,6 +175,12 @@ type Deriver[V any] interface {
 // Apply derives from v.
 func Apply[V Deriver[V]](o Op, v V) (V, error) {
 	switch a := o.Args; o.Name {
+	case "Cut":
+		return cut(v, a)
+	case "Squeeze":
+		return v.Squeeze(a...)
+	case "Unsqueeze":
+		return v.Unsqueeze(a[0])
 	case "Slice":
 		return v.Slice(a[0], a[1], a[2])
 	case "Index":
@@ -180,6 +201,12 @@ func Apply[V Deriver[V]](o Op, v V) (V, error) {
 // Edit is [Apply] for a layout, which changes in place.
 func (o Op) Edit(l *shape.Layout) error {
 	switch a := o.Args; o.Name {
+	case "Cut":
+		return l.Cut(selectors(a)...)
+	case "Squeeze":
+		return l.Squeeze(a...)
+	case "Unsqueeze":
+		return l.Unsqueeze(a[0])
 	case "Slice":
 		return l.Slice(a[0], a[1], a[2])
 	case "Index":

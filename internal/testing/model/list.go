@@ -89,7 +89,15 @@ func (l List) strides() []int {
 	return strides
 }
 
-func (l List) has(axis int) bool { return axis >= 0 && axis < len(l.Dims) }
+func (l List) has(axis int) bool { return axis >= -len(l.Dims) && axis < len(l.Dims) }
+
+// positive counts an axis from the start, if l has it.
+func (l List) positive(axis int) int {
+	if axis < 0 && l.has(axis) {
+		return axis + len(l.Dims)
+	}
+	return axis
+}
 
 // take keeps n indices of an axis, from first and step apart.
 func (l List) take(axis, first, step, n int) List {
@@ -103,7 +111,7 @@ func (l List) take(axis, first, step, n int) List {
 
 // Slice models [shape.Layout.Slice]. Like the methods after it, it fails with the sentinel that the library's error must match.
 func (l List) Slice(axis, lo, hi int) (List, error) {
-	if !l.has(axis) || lo < 0 || hi < lo || hi > l.Dims[axis] {
+	if axis = l.positive(axis); !l.has(axis) || lo < 0 || hi < lo || hi > l.Dims[axis] {
 		return l, shape.ErrRange
 	}
 	return l.take(axis, lo, 1, hi-lo), nil
@@ -111,6 +119,7 @@ func (l List) Slice(axis, lo, hi int) (List, error) {
 
 // Index models [shape.Layout.Index].
 func (l List) Index(axis, i int) (List, error) {
+	axis = l.positive(axis)
 	one, err := l.Slice(axis, i, i+1)
 	if err == nil {
 		one.Dims = slices.Delete(one.Dims, axis, axis+1)
@@ -118,9 +127,43 @@ func (l List) Index(axis, i int) (List, error) {
 	return one, err
 }
 
+// Squeeze models [shape.Layout.Squeeze].
+func (l List) Squeeze(axes ...int) (List, error) {
+	var named, dims []int
+	for _, axis := range axes {
+		switch axis = l.positive(axis); {
+		case !l.has(axis):
+			return l, shape.ErrRange
+		case slices.Contains(named, axis):
+			return l, shape.ErrInvalid
+		case l.Dims[axis] != 1:
+			return l, shape.ErrMismatch
+		}
+		named = append(named, axis)
+	}
+	for axis, n := range l.Dims {
+		if n != 1 || len(named) > 0 && !slices.Contains(named, axis) {
+			dims = append(dims, n)
+		}
+	}
+	return List{dims, l.At, l.Width}, nil
+}
+
+// Unsqueeze models [shape.Layout.Unsqueeze].
+func (l List) Unsqueeze(axis int) (List, error) {
+	result := List{make([]int, len(l.Dims)+1), l.At, l.Width}
+	if !result.has(axis) {
+		return l, shape.ErrRange
+	}
+	if result.Dims = slices.Insert(slices.Clone(l.Dims), result.positive(axis), 1); malformed(result.Dims) {
+		return l, shape.ErrInvalid
+	}
+	return result, nil
+}
+
 // Step models [shape.Layout.Step].
 func (l List) Step(axis, step int) (List, error) {
-	if !l.has(axis) {
+	if axis = l.positive(axis); !l.has(axis) {
 		return l, shape.ErrRange
 	}
 	if step == 0 {
@@ -138,7 +181,10 @@ func (l List) Step(axis, step int) (List, error) {
 
 // Permute models [shape.Layout.Permute].
 func (l List) Permute(axes ...int) (List, error) {
-	dims := make([]int, len(axes))
+	dims, axes := make([]int, len(axes)), slices.Clone(axes)
+	for k, axis := range axes {
+		axes[k] = l.positive(axis)
+	}
 	for axis, n := range l.Dims {
 		k := slices.Index(axes, axis)
 		if k < 0 {
