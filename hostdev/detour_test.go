@@ -9,6 +9,7 @@ import (
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 	"github.com/stretchr/testify/require"
 )
@@ -17,26 +18,26 @@ import (
 
 func TestSourcesWithNoPitchTakeFewCalls(t *testing.T) {
 	const n = 10_007 // a prime, whose root is about 100
-	transposed := func(offset int) placement { return placement{offset, []int{300, 200}, []int{1, 300}} }
+	transposed := func(offset int) model.Layout { return model.At(offset, []int{300, 200}, []int{1, 300}) }
 	cases := []struct {
 		name     string
 		dstIn    memory
 		dt       dtype.DType
-		dst, src placement
+		dst, src model.Layout
 		aliased  bool
 		most     int64
 	}{
-		{"a reversal", inDevice, dtype.F32, densePlacement(n), placement{n - 1, []int{n}, []int{-1}}, false, 203},
-		{"in place", inDevice, dtype.F32, densePlacement(n), placement{n - 1, []int{n}, []int{-1}}, true, 203},
-		{"of the destination", inDevice, dtype.U8, placement{2 * n, []int{n}, []int{-2}}, densePlacement(n), false, 203},
-		{"of 4-bit rows", inDevice, dtype.U4, densePlacement(n, 2), placement{4 * n, []int{n, 2}, []int{-4, 1}}, false, 203},
-		{"a mirrored picture", inDevice, dtype.U8, densePlacement(50, 401, 3), placement{1200, []int{50, 401, 3}, []int{1203, -3, 1}}, false, 43},
-		{"a crop turned round", inDevice, dtype.F16, densePlacement(101, 99), placement{20_000, []int{101, 99}, []int{-128, -1}}, false, 43},
-		{"a repeated reversal", inDevice, dtype.U8, densePlacement(8, n), placement{n - 1, []int{8, n}, []int{0, -1}}, false, 206},
-		{"downloaded", inSlice, dtype.U8, densePlacement(70, 2500), placement{2499, []int{70, 2500}, []int{0, -1}}, false, 110},
+		{"a reversal", inDevice, dtype.F32, model.Dense(n), model.At(n-1, []int{n}, []int{-1}), false, 203},
+		{"in place", inDevice, dtype.F32, model.Dense(n), model.At(n-1, []int{n}, []int{-1}), true, 203},
+		{"of the destination", inDevice, dtype.U8, model.At(2*n, []int{n}, []int{-2}), model.Dense(n), false, 203},
+		{"of 4-bit rows", inDevice, dtype.U4, model.Dense(n, 2), model.At(4*n, []int{n, 2}, []int{-4, 1}), false, 203},
+		{"a mirrored picture", inDevice, dtype.U8, model.Dense(50, 401, 3), model.At(1200, []int{50, 401, 3}, []int{1203, -3, 1}), false, 43},
+		{"a crop turned round", inDevice, dtype.F16, model.Dense(101, 99), model.At(20_000, []int{101, 99}, []int{-128, -1}), false, 43},
+		{"a repeated reversal", inDevice, dtype.U8, model.Dense(8, n), model.At(n-1, []int{8, n}, []int{0, -1}), false, 206},
+		{"downloaded", inSlice, dtype.U8, model.Dense(70, 2500), model.At(2499, []int{70, 2500}, []int{0, -1}), false, 110},
 		{"a shift within a transposed view", inDevice, dtype.F32, transposed(0), transposed(7), true, 2},
-		{"sliding windows", inDevice, dtype.F32, densePlacement(n, 3), placement{0, []int{n, 3}, []int{1, 1}}, false, 3},
-		{"sliding windows downloaded", inSlice, dtype.F32, densePlacement(n, 5), placement{0, []int{n, 5}, []int{2, 1}}, false, 5},
+		{"sliding windows", inDevice, dtype.F32, model.Dense(n, 3), model.At(0, []int{n, 3}, []int{1, 1}), false, 3},
+		{"sliding windows downloaded", inSlice, dtype.F32, model.Dense(n, 5), model.At(0, []int{n, 5}, []int{2, 1}), false, 5},
 	}
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		rng := rand.New(rand.NewPCG(9, 10))

@@ -56,7 +56,7 @@ func TestCopiesBetweenDevices(t *testing.T) {
 			c.to = c.from
 			dims := randomDims(rng, c.to.IsPacked())
 			c = c.laidOut(rng, dims, dims)
-			content, want := noise(rng, c.from, c.src.end()), noise(rng, c.to, c.dst.end())
+			content, want := noise(rng, c.from, c.src.Len()), noise(rng, c.to, c.dst.Len())
 			src, dst := mirror(t, r, inDevice, content), mirrored{whole: view.Must(view.Uninit[uint8](r.Second(), len(want)))}
 			require.NoError(t, hostdev.UploadAsync(theirs, dst.whole, view.Must(view.Of(want, -1))))
 			s := []*hostdev.Stream{r.S, theirs}[round%2]

@@ -15,6 +15,7 @@ import (
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
 	"github.com/stretchr/testify/assert"
@@ -280,10 +281,10 @@ func TestProgramsRunAsIfInOrder(t *testing.T) {
 		for k := range buffers {
 			buffers[k] = mirror(t, r, places[k], noise(rng, dtype.U8, n))
 		}
-		part := func(length int) placement {
+		part := func(length int) model.Layout {
 			stride := []int{1, 1, 1, 2, -1}[rng.IntN(5)]
 			reach := (length - 1) * stride
-			return placement{rng.IntN(n-max(reach, -reach)) - min(reach, 0), []int{length}, []int{stride}}
+			return model.At(rng.IntN(n-max(reach, -reach))-min(reach, 0), []int{length}, []int{stride})
 		}
 		for step := range steps {
 			to, from, length, s := rng.IntN(len(places)), rng.IntN(len(places)), 1+rng.IntN(n/2), streams[rng.IntN(len(streams))]

@@ -9,6 +9,7 @@ import (
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 	"github.com/stretchr/testify/require"
 )
@@ -52,7 +53,7 @@ func randomDims(rng *rand.Rand, packed bool) []int {
 
 // laidOut gives a trial random layouts, for a source of shape corner and a destination of shape dims.
 func (c trial) laidOut(rng *rand.Rand, corner, dims []int) trial {
-	c.dst, c.src = randomPlacement(rng, dims, c.to, false), randomPlacement(rng, corner, c.from, true)
+	c.dst, c.src = drawLayout(rng.IntN, dims, c.to, model.Destination), drawLayout(rng.IntN, corner, c.from, model.Source)
 	c.aliased = c.dstIn == c.srcIn && rng.IntN(2) == 0
 	c.async = rng.IntN(2) == 0
 	return c
@@ -126,23 +127,23 @@ func TestLongAxes(t *testing.T) {
 
 // The device's side of each is more than the smallest chunk, of 512 KiB.
 func TestTransfersOfSeveralChunks(t *testing.T) {
-	transposed := func(rows, columns int) placement { return placement{0, []int{rows, columns}, []int{1, rows}} }
+	transposed := func(rows, columns int) model.Layout { return model.At(0, []int{rows, columns}, []int{1, rows}) }
 	cases := []struct {
 		name             string
 		where            memory
 		hostType, onType dtype.DType
-		host, device     placement
+		host, device     model.Layout
 	}{
-		{"one run", inSlice, dtype.C128, dtype.C128, densePlacement(100_003), densePlacement(100_003)},
+		{"one run", inSlice, dtype.C128, dtype.C128, model.Dense(100_003), model.Dense(100_003)},
 		{"rows longer than a chunk", inArena, dtype.C128, dtype.C128,
-			placement{40_005, []int{2, 40_001}, []int{-40_003, 1}}, placement{3, []int{2, 40_001}, []int{40_002, 1}}},
-		{"transposed host", inPinned, dtype.F64, dtype.F64, transposed(301, 499), densePlacement(301, 499)},
-		{"transposed device", inPinned, dtype.C128, dtype.C128, densePlacement(201, 399), transposed(201, 399)},
-		{"planes", inArena, dtype.C128, dtype.C128, densePlacement(5, 71, 203), placement{9, []int{5, 71, 203}, []int{210 * 80, 210, 1}}},
-		{"a conversion that cannot fail", inPinned, dtype.F16, dtype.F64, transposed(301, 499), densePlacement(301, 499)},
-		{"a conversion that can", inArena, dtype.I16, dtype.F64, transposed(301, 499), densePlacement(301, 499)},
-		{"a cut inside the host's bytes", inSlice, dtype.F4E2M1, dtype.I64, densePlacement(299, 440), transposed(299, 440)},
-		{"4-bit rows", inSlice, dtype.U4, dtype.U4, placement{2, []int{1031, 1026}, []int{1030, 1}}, densePlacement(1031, 1026)},
+			model.At(40_005, []int{2, 40_001}, []int{-40_003, 1}), model.At(3, []int{2, 40_001}, []int{40_002, 1})},
+		{"transposed host", inPinned, dtype.F64, dtype.F64, transposed(301, 499), model.Dense(301, 499)},
+		{"transposed device", inPinned, dtype.C128, dtype.C128, model.Dense(201, 399), transposed(201, 399)},
+		{"planes", inArena, dtype.C128, dtype.C128, model.Dense(5, 71, 203), model.At(9, []int{5, 71, 203}, []int{210 * 80, 210, 1})},
+		{"a conversion that cannot fail", inPinned, dtype.F16, dtype.F64, transposed(301, 499), model.Dense(301, 499)},
+		{"a conversion that can", inArena, dtype.I16, dtype.F64, transposed(301, 499), model.Dense(301, 499)},
+		{"a cut inside the host's bytes", inSlice, dtype.F4E2M1, dtype.I64, model.Dense(299, 440), transposed(299, 440)},
+		{"4-bit rows", inSlice, dtype.U4, dtype.U4, model.At(2, []int{1031, 1026}, []int{1030, 1}), model.Dense(1031, 1026)},
 	}
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		rng := rand.New(rand.NewPCG(1, 2))
@@ -157,13 +158,13 @@ func TestTransfersOfSeveralChunks(t *testing.T) {
 
 func TestCallCounts(t *testing.T) {
 	dims := []int{3, 4, 5}
-	dense, rows := densePlacement(dims...), placement{1, dims, []int{32, 8, 1}}
-	planes, reversed := placement{1, dims, []int{48, 8, 1}}, placement{59, dims, []int{-20, -5, -1}}
-	transposed, odd := placement{0, dims, []int{1, 3, 12}}, placement{0, dims, []int{33, 8, 1}}
+	dense, rows := model.Dense(dims...), model.At(1, dims, []int{32, 8, 1})
+	planes, reversed := model.At(1, dims, []int{48, 8, 1}), model.At(59, dims, []int{-20, -5, -1})
+	transposed, odd := model.At(0, dims, []int{1, 3, 12}), model.At(0, dims, []int{33, 8, 1})
 	const many = 5000
 	cases := []struct {
 		name         string
-		host, device placement
+		host, device model.Layout
 		calls        int64
 		staged       bool // although the host is pinned
 	}{
@@ -177,16 +178,16 @@ func TestCallCounts(t *testing.T) {
 		{"reversed host", reversed, dense, 1, true},
 		{"reversed device", dense, reversed, 1, true},
 		{"planes that are no whole rows apart", dense, odd, 3, false},
-		{"many narrow rows", placement{0, []int{many}, []int{2}}, densePlacement(many), 1, true},
-		{"many wide rows", placement{0, []int{1100, 32}, []int{33, 1}}, densePlacement(1100, 32), 1, false},
+		{"many narrow rows", model.At(0, []int{many}, []int{2}), model.Dense(many), 1, true},
+		{"many wide rows", model.At(0, []int{1100, 32}, []int{33, 1}), model.Dense(1100, 32), 1, false},
 	}
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		rng := rand.New(rand.NewPCG(3, 4))
 		for _, c := range cases {
 			t.Log(c.name)
 			for _, where := range []memory{inPinned, inSlice} {
-				host := mirror(t, r, where, noise(rng, dtype.F32, c.host.end())).tensor(dtype.F32, c.host)
-				device := mirror(t, r, inDevice, noise(rng, dtype.F32, c.device.end())).tensor(dtype.F32, c.device)
+				host := mirror(t, r, where, noise(rng, dtype.F32, c.host.Len())).tensor(dtype.F32, c.host)
+				device := mirror(t, r, inDevice, noise(rng, dtype.F32, c.device.Len())).tensor(dtype.F32, c.device)
 				size, staged := int64(host.Size()), r.S.Stats().Staged
 				require.Equal(t, traffic{size, 0, c.calls}, trafficOf(t, r, func() error { return hostdev.Upload(r.S, device, host) }))
 				require.Equal(t, traffic{0, size, c.calls}, trafficOf(t, r, func() error { return hostdev.Download(r.S, host, device) }))
@@ -203,13 +204,13 @@ func TestRepetitionOnTheDeviceDoubles(t *testing.T) {
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		rng := rand.New(rand.NewPCG(5, 6))
 		c := trial{dstIn: inDevice, srcIn: inDevice, to: dtype.F32, from: dtype.F32}
-		c.dst, c.src = densePlacement(1024, 3), placement{0, []int{1024, 3}, []int{0, 1}}
+		c.dst, c.src = model.Dense(1024, 3), model.At(0, []int{1024, 3}, []int{0, 1})
 		copied := r.S.Stats().Copied
 		require.EqualValues(t, 1+10, c.check(t, r, rng))
 		require.EqualValues(t, 1024*3*4, r.S.Stats().Copied-copied)
 		c.dstIn = inPinned
 		require.EqualValues(t, 1+10+1, c.check(t, r, rng))
-		c.dstIn, c.srcIn, c.src, c.tail = inDevice, inPinned, densePlacement(1, 3), view.PadRepeat
+		c.dstIn, c.srcIn, c.src, c.tail = inDevice, inPinned, model.Dense(1, 3), view.PadRepeat
 		require.EqualValues(t, 1+1+10, c.check(t, r, rng))
 	})
 }

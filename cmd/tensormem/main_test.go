@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensormem/tensormem/internal/testing/childtest"
+
 	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
@@ -40,13 +42,9 @@ func call(args ...string) outcome {
 // start runs the command in a process of its own, since a process keeps the first driver that it loads.
 func start(t *testing.T, env []string, args ...string) outcome {
 	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	line := slices.Concat(strings.Fields(os.Getenv("TENSORMEM_TEST_EXEC")), []string{self}, args)
-	cmd := exec.Command(line[0], line[1:]...)
+	cmd := childtest.Process{Env: append(slices.Clip(env), asCommand+"=1")}.Command(t, args...)
 	var stdout, stderr strings.Builder
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	cmd.Env = slices.Concat(os.Environ(), env, []string{asCommand + "=1", "GORACE=atexit_sleep_ms=0"})
 	if err := cmd.Run(); err != nil {
 		require.ErrorAs(t, err, new(*exec.ExitError))
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/stretchr/testify/require"
 )
@@ -16,15 +17,15 @@ type pair struct{ dst, src int }
 
 // pairs lists what p copies, in the order of its loops, without using Plan.Each.
 func pairs(p *plan.Plan) []pair {
-	list := []pair{{p.Dst, p.Src}}
+	dst, src := model.Layout{Offset: p.Dst}, model.Layout{Offset: p.Src}
 	for _, a := range p.Axes[:p.Rank] {
-		var next []pair
-		for _, at := range list {
-			for i := range a.Len {
-				next = append(next, pair{at.dst + i*a.Dst, at.src + i*a.Src})
-			}
-		}
-		list = next
+		dst.Dims, dst.Strides = append(dst.Dims, a.Len), append(dst.Strides, a.Dst)
+		src.Dims, src.Strides = dst.Dims, append(src.Strides, a.Src)
+	}
+	var list []pair
+	from := src.List().At
+	for k, to := range dst.List().At {
+		list = append(list, pair{to, from[k]})
 	}
 	return list
 }
@@ -49,25 +50,8 @@ func requireNormal(t *testing.T, p *plan.Plan) {
 	}
 }
 
-// randomLayout permutes, spreads and reverses axes, and may repeat those of a source.
-func randomLayout(t *testing.T, rng *rand.Rand, dims []int, source bool) shape.Layout {
-	order, strides, offset, stride := rng.Perm(len(dims)), make([]int, len(dims)), rng.IntN(3), 1
-	if rng.IntN(2) == 0 {
-		slices.Sort(order)
-	}
-	for _, k := range slices.Backward(order) {
-		stride += rng.IntN(3) / 2 * rng.IntN(4)
-		switch strides[k] = stride; rng.IntN(8) {
-		case 0:
-			strides[k], offset = -stride, offset+(dims[k]-1)*stride
-		case 1:
-			if source {
-				strides[k] = 0
-			}
-		}
-		stride *= dims[k]
-	}
-	l, err := shape.Strided(offset, dims, strides)
+func layoutOf(t *testing.T, drawn model.Layout) shape.Layout {
+	l, err := shape.Strided(drawn.Offset, drawn.Dims, drawn.Strides)
 	require.NoError(t, err)
 	return l
 }
@@ -80,7 +64,7 @@ func eachPlan(t *testing.T, check func(rng *rand.Rand, p *plan.Plan)) {
 		for k := range dims {
 			dims[k] = 1 + rng.IntN(4)
 		}
-		dst, src := randomLayout(t, rng, dims, false), randomLayout(t, rng, dims, true)
+		dst, src := layoutOf(t, model.Destination(rng.IntN, dims)), layoutOf(t, model.Source(rng.IntN, dims))
 		raw := plan.Plan{Rank: len(dims), Dst: dst.Offset(), Src: src.Offset()}
 		for k, n := range dims {
 			raw.Axes[k] = plan.Axis{Len: n, Dst: dst.Strides()[k], Src: src.Strides()[k]}

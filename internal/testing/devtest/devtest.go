@@ -16,14 +16,12 @@ package devtest
 import (
 	"errors"
 	"os"
-	"os/exec"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
@@ -61,7 +59,7 @@ func On(t *testing.T, kind Kind, test func(t *testing.T, r *Rig)) {
 	}
 	t.Run(string(kind), func(t *testing.T) {
 		if only == "" && kind == Standin && probe().taken {
-			inChild(t)
+			childtest.Process{Env: []string{onlyVariable + "=" + string(Standin)}}.Rerun(t)
 			return
 		}
 		test(t, newRig(t, kind))
@@ -80,29 +78,3 @@ var probe = sync.OnceValue(func() system {
 	_, err := standin.Load()
 	return system{hardware: noGPU == nil && err != nil, taken: err != nil && !errors.Is(err, errors.ErrUnsupported)}
 })
-
-// inChild runs t again in a process that loads the stand-in first.
-func inChild(t *testing.T) {
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
-	levels := strings.Split(t.Name(), "/")
-	for k, level := range levels {
-		levels[k] = "^" + regexp.QuoteMeta(level) + "$"
-	}
-	args := append(strings.Fields(os.Getenv("TENSORMEM_TEST_EXEC")), self, "-test.v", "-test.run="+strings.Join(levels, "/"))
-	if testing.Short() {
-		args = append(args, "-test.short")
-	}
-	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	cmd.Env = append(os.Environ(), onlyVariable+"="+string(Standin))
-	out, err := cmd.CombinedOutput()
-	ended := func(how string) bool { return strings.Contains(string(out), "--- "+how+": "+t.Name()+" (") }
-	switch {
-	case err == nil && ended("SKIP"):
-		t.Skipf("in a child process:\n%s", out)
-	case err != nil || !ended("PASS"):
-		t.Fatalf("in a child process: %v\n%s", err, out)
-	}
-}

@@ -2,12 +2,12 @@ package devtest_test
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"testing"
 
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/internal/testing/standin"
 	"github.com/tensormem/tensormem/view"
@@ -39,8 +39,8 @@ func TestLegs(t *testing.T) {
 	}
 	library := view.Must(standin.Build(t.TempDir(), standin.CUDA13))
 	run := func(env ...string) (string, error) {
-		cmd := exec.Command(view.Must(os.Executable()), "-test.v", "-test.run=^Test(Rig|Hold)$")
-		cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), env...)
+		cmd := childtest.Process{Env: env}.Command(t, "-test.v", "-test.run=^Test(Rig|Hold)$")
+		cmd.Dir = t.TempDir()
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}

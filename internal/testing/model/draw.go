@@ -34,6 +34,18 @@ type Layout struct {
 	Dims, Strides []int
 }
 
+// At returns the layout with this offset, and one stride for each length.
+func At(offset int, dims, strides []int) Layout { return Layout{offset, dims, strides} }
+
+// Dense returns the row-major layout of a shape.
+func Dense(dims ...int) Layout {
+	l := Layout{Dims: dims, Strides: make([]int, len(dims))}
+	for k := range dims {
+		l.Strides[k] = Count(dims[k+1:])
+	}
+	return l
+}
+
 // List lists l.
 func (l Layout) List() List { return Strided(l.Offset, l.Dims, l.Strides) }
 
@@ -68,6 +80,18 @@ func Source(p Pick, dims []int) Layout {
 		l.Strides[k] = One(p, l.Strides[k], 0, p.Between(-4, 4))
 	}
 	return l.place(p)
+}
+
+// Packed draws a layout for a 4-bit dtype: dense rows that start on a byte, which draw places. The last length must be even.
+func Packed(p Pick, dims []int, draw func(Pick, []int) Layout) Layout {
+	last := len(dims) - 1
+	rows, pitch := draw(p, dims[:last]), dims[last]+2*p(2)
+	l := Layout{Offset: rows.Offset*pitch + 2*p(3), Dims: dims}
+	for _, stride := range rows.Strides {
+		l.Strides = append(l.Strides, stride*pitch)
+	}
+	l.Strides = append(l.Strides, 1)
+	return l
 }
 
 // place puts the lowest element near position 0, and spoils the strides that must mean nothing.

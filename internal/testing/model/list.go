@@ -55,6 +55,16 @@ func (l List) Position(index []int) int {
 	return l.At[n]
 }
 
+// Resize gives l another shape of the same rank. A shorter axis keeps its first elements, and a longer one repeats its last.
+func (l List) Resize(dims []int) List {
+	return build(dims, l.Width, func(index []int) int {
+		for k, n := range l.Dims {
+			index[k] = min(index[k], n-1)
+		}
+		return l.Position(index)
+	})
+}
+
 // End is one past the last position in use, or 0 if there is none.
 func (l List) End() int {
 	if len(l.At) == 0 {
