@@ -4,15 +4,18 @@ package driver
 const (
 	CodeInvalidValue       int32 = 1
 	CodeOutOfMemory        int32 = 2
+	CodeNeedsNewerDriver   int32 = 36
 	CodeNoDevice           int32 = 100
 	CodeInvalidDevice      int32 = 101
 	CodeInvalidContext     int32 = 201
+	CodeOperatingSystem    int32 = 304
 	CodeInvalidHandle      int32 = 400
 	CodeNotReady           int32 = 600
 	CodeIllegalAddress     int32 = 700
 	CodeContextDestroyed   int32 = 709
 	CodeRegistered         int32 = 712
 	CodeNotRegistered      int32 = 713
+	CodeNotPermitted       int32 = 800
 	CodeUnsupported        int32 = 801
 	CodeCaptureUnsupported int32 = 900
 	CodeUnknown            int32 = 999
@@ -41,6 +44,11 @@ var results = map[int32]result{
 	802:               {"SYSTEM_NOT_READY", "a service that the GPU needs, such as the fabric manager, is not running", ErrNoDevice},
 	803:               {"SYSTEM_DRIVER_MISMATCH", "the driver library and the kernel module differ in version", ErrNoDevice},
 	804:               {"COMPAT_NOT_SUPPORTED_ON_DEVICE", "this GPU cannot use the forward-compatibility library", ErrNoDevice},
+	805:               {"MPS_CONNECTION_FAILED", "the MPS control daemon or server cannot be reached", ErrNoDevice},
+	806:               {"MPS_RPC_FAILURE", "a call to the MPS server failed", ErrNoDevice},
+	807:               {"MPS_SERVER_NOT_READY", "the MPS server is not ready for new clients", ErrNoDevice},
+	808:               {"MPS_MAX_CLIENTS_REACHED", "the MPS server has no room for another client", ErrNoDevice},
+	809:               {"MPS_MAX_CONNECTIONS_REACHED", "the MPS server has no room for more connections to the GPU", ErrNoDevice},
 
 	CodeInvalidValue:     {"INVALID_VALUE", "an argument was refused", nil},
 	3:                    {"NOT_INITIALIZED", "the driver is not initialised", nil},
@@ -52,12 +60,13 @@ var results = map[int32]result{
 	CodeRegistered:       {"HOST_MEMORY_ALREADY_REGISTERED", "the range overlaps pinned memory", ErrRegistered},
 	CodeNotRegistered:    {"HOST_MEMORY_NOT_REGISTERED", "no pinned range starts at that address", nil},
 
-	CodeOutOfMemory: {"OUT_OF_MEMORY", "out of device memory, or of memory that can be pinned", ErrOutOfMemory},
-	4:               {"DEINITIALIZED", "the driver is shutting down", nil},
-	304:             {"OPERATING_SYSTEM", "a system call failed inside the driver", nil},
-	800:             {"NOT_PERMITTED", "not permitted", nil},
-	CodeUnsupported: {"NOT_SUPPORTED", "not supported by this device or driver", ErrUnsupported},
-	CodeUnknown:     {"UNKNOWN", "the driver gives no reason", nil},
+	CodeOutOfMemory:      {"OUT_OF_MEMORY", "out of device memory, or of memory that can be pinned", ErrOutOfMemory},
+	4:                    {"DEINITIALIZED", "the driver is shutting down", nil},
+	CodeOperatingSystem:  {"OPERATING_SYSTEM", "a system call failed inside the driver", nil},
+	CodeNotPermitted:     {"NOT_PERMITTED", "not permitted", nil},
+	CodeUnsupported:      {"NOT_SUPPORTED", "not supported by this device or driver", ErrUnsupported},
+	CodeNeedsNewerDriver: {"CALL_REQUIRES_NEWER_DRIVER", "the kernel module is too old for this call", ErrUnsupported},
+	CodeUnknown:          {"UNKNOWN", "the driver gives no reason", nil},
 
 	CodeCaptureUnsupported: {"STREAM_CAPTURE_UNSUPPORTED", "not allowed while a graph is being captured", nil},
 	901:                    {"STREAM_CAPTURE_INVALIDATED", "an earlier error spoiled the graph capture", nil},
@@ -69,6 +78,8 @@ var results = map[int32]result{
 	907:                    {"CAPTURED_EVENT", "the event was recorded during a graph capture", nil},
 	908:                    {"STREAM_CAPTURE_WRONG_THREAD", "the graph capture began on another thread", nil},
 
+	214:                {"ECC_UNCORRECTABLE", "the GPU's memory has an error that cannot be corrected", ErrLost},
+	220:                {"NVLINK_UNCORRECTABLE", "an NVLink has an error that cannot be corrected", ErrLost},
 	226:                {"CONTAINED", "a fault on the GPU was contained", ErrLost},
 	CodeIllegalAddress: {"ILLEGAL_ADDRESS", "work on the device touched a bad address", ErrLost},
 	702:                {"LAUNCH_TIMEOUT", "a kernel ran for too long", ErrLost},

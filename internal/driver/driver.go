@@ -10,20 +10,10 @@ type Driver interface {
 	Version() int
 }
 
-// Info describes a device.
-type Info struct {
-	Ordinal  int
-	Name     string
-	Memory   int64 // bytes
-	MaxPitch int   // the largest pitch of a Copy or Fill, in bytes
-	NUMANode int   // the nearest host node, or -1
-	Register bool  // whether Session.Register works
-	Batch    bool  // whether Session.CopyBatch works
-}
-
 // Context is an open device. It is safe for concurrent use.
 type Context interface {
 	Driver() Driver
+	// Info describes the device as it is now: what the driver has refused since it was opened is off.
 	Info() Info
 	// Handle is the CUcontext.
 	Handle() uintptr
@@ -57,6 +47,7 @@ type Session interface {
 	// Available is the device memory that nobody has allocated, in bytes.
 	Available() (int64, error)
 	// Register page-locks host memory for every device of the driver. The caller keeps it alive and in place.
+	// After ErrUnsupported, AllocHost may still work.
 	Register(p unsafe.Pointer, size int, readOnly bool) error
 	Unregister(p unsafe.Pointer) error
 	// AllocHost returns memory that is page-locked for every device, and neither zeroed nor aligned.
@@ -64,6 +55,18 @@ type Session interface {
 	FreeHost(p unsafe.Pointer) error
 	// Inspect says what the driver knows of an address. An unknown one is no error.
 	Inspect(addr uintptr) (Range, error)
+
+	// PageSize is the unit of the sizes and addresses of the next four calls. All five need Info.Virtual, and give
+	// ErrUnsupported without it.
+	PageSize() (int, error)
+	// Reserve returns device addresses with no memory behind them.
+	Reserve(size int) (uintptr, error)
+	// Unreserve gives back a whole reservation, in which nothing is mapped.
+	Unreserve(addr uintptr, size int) error
+	// Map puts new device memory, which is not zeroed, behind reserved addresses. One copy may span several mappings.
+	Map(addr uintptr, size int) error
+	// Unmap frees exactly what one Map mapped. No queued work may use it.
+	Unmap(addr uintptr, size int) error
 
 	// NewStream makes a stream that ignores the legacy stream.
 	NewStream() (Stream, error)
@@ -84,7 +87,7 @@ type Session interface {
 	// Copy queues one linear, 2D or 3D copy and returns how many driver calls that took.
 	Copy(s Stream, c Copy) (calls int, err error)
 	// CopyBatch queues linear copies that have no order among them, in one call. It needs Info.Batch, and a stream
-	// other than the legacy one (0 or 1).
+	// other than the legacy one (0 or 1). After ErrUnsupported nothing is queued, and the caller copies one by one.
 	CopyBatch(s Stream, b *Batch) error
 	// Fill queues the setting of device bytes to one value.
 	Fill(s Stream, f Fill) error
@@ -104,7 +107,7 @@ const (
 type Range struct {
 	Kind    Kind
 	Ordinal int     // of the device, for device memory
-	Context uintptr // the Handle of the context that made it, or 0
+	Context uintptr // the Handle of a context that it can be copied in; never 0 for device memory
 	Base    uintptr
 	Size    int // 0 when the driver does not say
 }

@@ -39,6 +39,13 @@ func (e *Error) Is(target error) bool {
 	return class != nil && errors.Is(class, target)
 }
 
+// AsPublic sets target, an argument of errors.As, to the public twin of an Error if it points to one. Package hostdev
+// declares that type, so that its documentation shows the fields, and sets this when it is initialised.
+var AsPublic func(e *Error, target any) bool
+
+// As lets errors.As find the public twin.
+func (e *Error) As(target any) bool { return AsPublic != nil && AsPublic(e, target) }
+
 // Sticky reports whether every later call will fail too, so that only a new process recovers.
 func (e *Error) Sticky() bool { return e.Is(ErrLost) }
 

@@ -12,11 +12,11 @@ import (
 
 func TestEachCodeMatchesOnlyItsClass(t *testing.T) {
 	classes := map[error][]int32{
-		driver.ErrNoDevice:    {34, 46, 100, 101, 802, 803, 804},
+		driver.ErrNoDevice:    {34, 46, 100, 101, 802, 803, 804, 805, 806, 807, 808, 809},
 		driver.ErrOutOfMemory: {2},
-		driver.ErrUnsupported: {801},
+		driver.ErrUnsupported: {36, 801},
 		driver.ErrRegistered:  {712},
-		driver.ErrLost:        {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911},
+		driver.ErrLost:        {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911},
 	}
 	for code := range int32(1001) {
 		err := fmt.Errorf("wrapped: %w", &driver.Error{Call: "cuX", Code: code})

@@ -16,6 +16,7 @@ type controls interface {
 	Fail(call emulated.Call, nth int, persistent bool)
 	Fired() int
 	Lose()
+	SetQuirks(emulated.Quirks)
 	Counters() emulated.Counters
 }
 

@@ -14,6 +14,11 @@ const (
 	captureRelaxed    = 2
 	accessInOrder     = 1
 
+	allocationPinned   = 1
+	locationDevice     = 1
+	accessReadWrite    = 3
+	granularityMinimum = 0
+
 	memoryHost   = 1
 	memoryDevice = 2
 
@@ -24,8 +29,10 @@ const (
 	pointerRangeSize  = 12
 
 	deviceMaxPitch       = 11
+	deviceHostAccess     = 91
 	deviceCanRegister    = 99
 	deviceHostPageTables = 100
+	deviceVirtualMemory  = 102
 	deviceHostNUMANode   = 134
 )
 
@@ -62,4 +69,23 @@ type memcpyAttributes struct {
 	accessOrder      int32
 	srcHint, dstHint [2]int32
 	flags            uint32
+}
+
+type memLocation struct {
+	_        structs.HostLayout
+	kind, id int32
+}
+
+type memAllocationProp struct {
+	_                 structs.HostLayout
+	kind, handleTypes int32
+	location          memLocation
+	win32             uintptr
+	flags             [8]byte
+}
+
+type memAccessDesc struct {
+	_        structs.HostLayout
+	location memLocation
+	flags    int32
 }

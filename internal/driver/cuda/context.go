@@ -1,9 +1,11 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/tensormem/tensormem/internal/driver"
@@ -15,6 +17,15 @@ type context struct {
 	handle   uintptr
 	retained bool
 	closed   atomic.Bool
+	features driver.Features
+
+	peersMu sync.Mutex
+	peers   map[int]peer // by ordinal
+}
+
+// peer is the primary context of another device, retained until Close.
+type peer struct {
+	id, handle uintptr
 }
 
 // Open retains the primary context of a device. An ordinal that does not exist matches driver.ErrNoDevice.
@@ -36,7 +47,9 @@ func (d *Driver) Open(ordinal int) (driver.Context, error) {
 	if err := f.call(cuDevicePrimaryCtxRetain, at(&f.word), dev.id); err != nil {
 		return nil, err
 	}
-	return &context{device: dev, drv: d, handle: f.word, retained: true}, nil
+	c := &context{device: dev, drv: d, handle: f.word, retained: true}
+	c.features.Set(dev.info)
+	return c, nil
 }
 
 // Borrow uses another library's context, and never destroys it. A primary context is retained until Close. The owner
@@ -62,6 +75,7 @@ func (d *Driver) Borrow(handle uintptr) (driver.Context, error) {
 	if c.device, err = d.describe(slices.Index(devices, id), id); err != nil {
 		return nil, err
 	}
+	c.features.Set(c.info)
 	if c.retained, err = f.retainIfPrimary(); err != nil {
 		return nil, err
 	}
@@ -87,18 +101,54 @@ func (f *frame) retainIfPrimary() (bool, error) {
 
 func (c *context) Driver() driver.Driver { return c.drv }
 
-func (c *context) Info() driver.Info { return c.info }
+func (c *context) Info() driver.Info { return *c.features.Get() }
 
 func (c *context) Handle() uintptr { return c.handle }
 
 func (c *context) Close() error {
 	// A second release would take away another library's retain.
-	if c.closed.Swap(true) || !c.retained {
+	if c.closed.Swap(true) {
 		return nil
 	}
 	f := c.drv.frame()
 	defer f.put()
-	return f.call(cuDevicePrimaryCtxRelease, c.id)
+	var err error
+	if c.retained {
+		err = f.call(cuDevicePrimaryCtxRelease, c.id)
+	}
+	c.peersMu.Lock()
+	defer c.peersMu.Unlock()
+	for _, p := range c.peers {
+		err = errors.Join(err, f.call(cuDevicePrimaryCtxRelease, p.id))
+	}
+	return err
+}
+
+// contextOn returns a context in which memory of a device can be copied. Pool and virtual memory belongs to no context,
+// and a copy between devices must name one for each side.
+func (f *frame) contextOn(ordinal int) (uintptr, error) {
+	c := f.ctx
+	if ordinal == c.info.Ordinal {
+		return c.handle, nil
+	}
+	c.peersMu.Lock()
+	defer c.peersMu.Unlock()
+	if p, ok := c.peers[ordinal]; ok {
+		return p.handle, nil
+	}
+	if err := f.call(cuDeviceGet, at(&f.i32), uintptr(ordinal)); err != nil {
+		return 0, err
+	}
+	id := uintptr(f.i32)
+	handle, err := f.create(cuDevicePrimaryCtxRetain, id)
+	if err != nil {
+		return 0, err
+	}
+	if c.peers == nil {
+		c.peers = map[int]peer{}
+	}
+	c.peers[ordinal] = peer{id, handle}
+	return handle, nil
 }
 
 func (c *context) Enter() (driver.Session, error) {

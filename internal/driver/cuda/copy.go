@@ -93,15 +93,20 @@ func deepSide(s side2D, plane int, c *driver.Copy) side3D {
 
 func (f *frame) CopyBatch(s driver.Stream, b *driver.Batch) error {
 	n := len(b.Size)
-	switch {
-	case !f.ctx.info.Batch:
-		return check(cuMemcpyBatchAsync12, driver.CodeUnsupported)
+	switch info := f.ctx.features.Get(); {
+	case !info.Batch:
+		return driver.Refuse(names[cuMemcpyBatchAsync12], driver.CodeUnsupported, info.WhyNoBatch)
 	case len(b.Dst) != n || len(b.Src) != n:
 		return driver.Refuse(names[cuMemcpyBatchAsync12], driver.CodeInvalidValue, "the lists differ in length")
 	case n == 0:
 		return nil
 	}
+	return f.ctx.features.BatchFailed(f.copyBatch(s, b))
+}
+
+func (f *frame) copyBatch(s driver.Stream, b *driver.Batch) error {
 	defer runtime.KeepAlive(b)
+	n := len(b.Size)
 	// One set of attributes, which applies from entry 0 on.
 	f.batch, f.word = memcpyAttributes{accessOrder: accessInOrder}, 0
 	dst, src, size, attributes, first := at(&b.Dst[0]), at(&b.Src[0]), at(&b.Size[0]), at(&f.batch), at(&f.word)

@@ -3,6 +3,8 @@
 // The current context belongs to an OS thread, and a goroutine may change thread between any two calls. So all work is
 // done in a session: lock the thread, push the context, call, pop, unlock. Pushing leaves a caller's own context intact.
 // A library is never unloaded, and the primary context is never reset or reconfigured, since other libraries share it.
+//
+// The oldest driver that loads is that of CUDA 11.0, release 450. What came later is optional, and driver.Info says what works.
 package cuda
 
 import (
@@ -56,7 +58,7 @@ func bind(library uintptr) (*Driver, error) {
 	for s := range symbols {
 		fn, err := lookUp(library, names[s])
 		if err != nil && s < firstOptional {
-			return nil, fmt.Errorf("%s is missing: the driver is too old, or this is not one", names[s])
+			return nil, fmt.Errorf("%s is missing: this is no driver, or one older than %s", names[s], oldestName)
 		}
 		d.fn[s] = fn
 	}
@@ -68,7 +70,9 @@ func bind(library uintptr) (*Driver, error) {
 	if err := f.call(cuDriverGetVersion, at(&f.i32)); err != nil {
 		return nil, err
 	}
-	d.version = int(f.i32)
+	if d.version = int(f.i32); d.version < oldestVersion {
+		return nil, fmt.Errorf("its version, %d, is older than %s", d.version, oldestName)
+	}
 	return d, nil
 }
 
@@ -112,8 +116,8 @@ func (d *Driver) devices() ([]uintptr, error) {
 }
 
 type device struct {
-	id             uintptr // the CUdevice
-	info           driver.Info
+	id             uintptr     // the CUdevice
+	info           driver.Info // as the attributes have it
 	hostPageTables bool
 }
 
@@ -140,13 +144,25 @@ func (d *Driver) describe(ordinal int, id uintptr) (device, error) {
 	}
 	name, _, _ := bytes.Cut(f.name[:], []byte{0})
 	dev := device{id: id, hostPageTables: attribute(deviceHostPageTables, 0) != 0, info: driver.Info{
-		Ordinal:  ordinal,
-		Name:     string(name),
-		Memory:   int64(f.word),
-		MaxPitch: attribute(deviceMaxPitch, 0),
-		NUMANode: attribute(deviceHostNUMANode, -1),
-		Register: attribute(deviceCanRegister, 0) != 0,
-		Batch:    d.has(cuMemcpyBatchAsync13) || d.has(cuMemcpyBatchAsync12),
+		Ordinal:      ordinal,
+		Name:         string(name),
+		Memory:       int64(f.word),
+		MaxPitch:     attribute(deviceMaxPitch, 0),
+		NUMANode:     attribute(deviceHostNUMANode, -1),
+		Register:     attribute(deviceCanRegister, 0) != 0,
+		HostAccess:   attribute(deviceHostAccess, 0) != 0,
+		WhyNoVirtual: d.whyNoVirtual(attribute(deviceVirtualMemory, 0) != 0),
 	}}
+	info := &dev.info
+	if !info.Register {
+		info.WhyNoRegister = "the device does not support it"
+	}
+	switch {
+	case !d.has(cuMemcpyBatchAsync13) && !d.has(cuMemcpyBatchAsync12):
+		info.WhyNoBatch = "the driver lacks the call, which came with CUDA 12.8"
+	case !info.HostAccess:
+		info.WhyNoBatch = driver.NoHostAccess
+	}
+	info.Batch, info.Virtual = info.WhyNoBatch == "", info.WhyNoVirtual == ""
 	return dev, err
 }

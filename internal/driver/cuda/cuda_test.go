@@ -61,7 +61,18 @@ func TestLoadFailuresAreNoDevice(t *testing.T) {
 
 	path := build(t, standin.CUDA13)
 	_, err = cuda.LoadFile("libc.so.6")
+	require.ErrorContains(t, err, "older than CUDA 11.0")
 	require.ErrorIs(t, err, driver.ErrNoDevice)
+
+	for _, code := range []string{"805", "806", "807", "808", "809"} {
+		t.Setenv("TENSORMEM_STANDIN_INIT", code)
+		_, err = cuda.LoadFile(path)
+		var failure *driver.Error
+		require.ErrorAs(t, err, &failure)
+		require.ErrorIs(t, failure, driver.ErrNoDevice, "making a context can give these too")
+		require.ErrorContains(t, err, "MPS")
+	}
+	t.Setenv("TENSORMEM_STANDIN_INIT", "0")
 
 	t.Setenv("TENSORMEM_STANDIN_DEVICES", "0")
 	_, err = cuda.LoadFile(path)
@@ -77,12 +88,14 @@ func TestLoadFailuresAreNoDevice(t *testing.T) {
 }
 
 func TestDevices(t *testing.T) {
-	for v, version := range map[standin.Variant]int{standin.CUDA13: 13000, standin.CUDA128: 12080, standin.NoBatch: 11080} {
+	for v, version := range map[standin.Variant]int{standin.CUDA13: 13000, standin.CUDA128: 12080, standin.NoBatch: 11000} {
 		d := strict(t, v).Driver()
 		require.Equal(t, version, d.Version())
-		want := driver.Info{Ordinal: 1, Name: "Stand-in GPU 1", Memory: 8 << 30, MaxPitch: math.MaxInt32, Register: true, Batch: true}
+		want := driver.Info{Ordinal: 1, Name: "Stand-in GPU 1", Memory: 8 << 30, MaxPitch: math.MaxInt32, Register: true, Batch: true, Virtual: true, HostAccess: true}
 		if v == standin.NoBatch {
-			want.Batch, want.NUMANode = false, -1
+			want.Batch, want.Virtual, want.NUMANode = false, false, -1
+			want.WhyNoBatch = "the driver lacks the call, which came with CUDA 12.8"
+			want.WhyNoVirtual = "the driver lacks cuMemGetAllocationGranularity, one of CUDA's virtual-memory calls"
 		}
 		devices, err := d.Devices()
 		require.NoError(t, err)
@@ -239,6 +252,7 @@ func TestRegisteringReadOnlyPages(t *testing.T) {
 		require.Equal(t, tc.register, ctx.Info().Register)
 		s := enter(t, ctx)
 		require.ErrorIs(t, s.Register(pointer(pages), len(pages), true), tc.want, "%+v", tc)
+		require.Equal(t, tc.register, ctx.Info().Register, "refusing one range leaves registering on")
 		if tc.want == nil {
 			require.NoError(t, s.Unregister(pointer(pages)))
 		}

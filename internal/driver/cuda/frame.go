@@ -21,6 +21,10 @@ type frame struct {
 	copy3D memcpy3D
 	batch  memcpyAttributes
 
+	allocation memAllocationProp
+	access     memAccessDesc
+	testPage   []byte
+
 	attributes [5]int32
 	values     [5]uintptr
 	pointer    struct {

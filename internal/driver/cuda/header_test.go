@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,6 +102,29 @@ func TestHeaderChoosesTheSameVersions(t *testing.T) {
 	f.check(t)
 }
 
+// cudaTypedefs.h has a type for each version of a function, named after the release that brought it.
+func TestHeaderOldestDriverHasWhatIsRequired(t *testing.T) {
+	text, err := os.ReadFile(target(t, "include/cudaTypedefs.h"))
+	require.NoError(t, err)
+	newest := 0
+	for _, name := range names[:firstOptional] {
+		base, second := strings.CutSuffix(name, "_v2")
+		var releases []int
+		for _, match := range regexp.MustCompile(`\*PFN_`+base+`_v(\d+)\)`).FindAllSubmatch(text, -1) {
+			release, err := strconv.Atoi(string(match[1]))
+			require.NoError(t, err)
+			releases = append(releases, release)
+		}
+		require.NotEmpty(t, releases, name)
+		if second {
+			newest = max(newest, slices.Max(releases))
+		} else {
+			newest = max(newest, slices.Min(releases))
+		}
+	}
+	require.Equal(t, oldestVersion, newest)
+}
+
 // Each call in the package's source is compiled, with as many zeros as it passes arguments, against its prototype.
 func TestHeaderAgreesOnArgumentCounts(t *testing.T) {
 	_, batch := versioned(t)
@@ -172,11 +196,21 @@ func TestHeaderConstants(t *testing.T) {
 		"CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED":                      deviceCanRegister,
 		"CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES": deviceHostPageTables,
 
+		"CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM": deviceHostAccess,
+		"CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED":     deviceVirtualMemory,
+
+		"CU_MEM_ALLOCATION_TYPE_PINNED": allocationPinned, "CU_MEM_LOCATION_TYPE_DEVICE": locationDevice,
+		"CU_MEM_ACCESS_FLAGS_PROT_READWRITE": accessReadWrite, "CU_MEM_ALLOC_GRANULARITY_MINIMUM": granularityMinimum,
+		"sizeof(CUmemGenericAllocationHandle)": 8,
+
 		"CUDA_SUCCESS": 0, "sizeof(CUresult)": 4, "sizeof(CUdevice)": 4, "sizeof(CUstreamCaptureMode)": 4,
 		"sizeof(CUstreamCaptureStatus)": 4, "sizeof(CUpointer_attribute)": 4, "sizeof(CUdeviceptr)": 8,
 	}
 	for code, name := range driver.Names() {
 		f[name] = int(code)
+	}
+	if _, batch := versioned(t); batch == cuMemcpyBatchAsync12 {
+		delete(f, driver.Names()[driver.CodeNeedsNewerDriver]) // CUDA 12 names it only in the runtime's header
 	}
 	f.check(t)
 }
@@ -220,5 +254,9 @@ func TestHeaderLayouts(t *testing.T) {
 		strings.Fields(strings.NewReplacer("srcContext", "reserved0", "dstContext", "reserved1").Replace(peer)))
 	f.layout(t, "CUmemcpyAttributes", reflect.TypeFor[memcpyAttributes](),
 		strings.Fields("accessOrder=srcAccessOrder srcHint=srcLocHint dstHint=dstLocHint flags=flags"))
+	const location = " kind=location.type id=location.id "
+	f.layout(t, "CUmemAllocationProp", reflect.TypeFor[memAllocationProp](),
+		strings.Fields("kind=type handleTypes=requestedHandleTypes"+location+"win32=win32HandleMetaData flags=allocFlags"))
+	f.layout(t, "CUmemAccessDesc", reflect.TypeFor[memAccessDesc](), strings.Fields(location+"flags=flags"))
 	f.check(t)
 }

@@ -1,6 +1,10 @@
 package cuda
 
-import "github.com/tensormem/tensormem/internal/driver"
+import (
+	"os"
+
+	"github.com/tensormem/tensormem/internal/driver"
+)
 
 func (f *frame) Alloc(size int) (uintptr, error) { return f.create(cuMemAlloc, uintptr(size)) }
 
@@ -14,12 +18,30 @@ func (f *frame) Available() (int64, error) {
 }
 
 func (f *frame) Register(p hostPointer, size int, readOnly bool) error {
+	if info := f.ctx.features.Get(); !info.Register {
+		return driver.Refuse(names[cuMemHostRegister], driver.CodeUnsupported, info.WhyNoRegister)
+	}
 	flags := uintptr(registerPortable)
 	// A device that walks the host's page tables takes read-only pages as they are, and may not know the flag.
 	if readOnly && !f.ctx.hostPageTables {
 		flags |= registerReadOnly
 	}
-	return f.callRelaxed(cuMemHostRegister, uintptr(p), uintptr(size), flags)
+	if err := f.callRelaxed(cuMemHostRegister, uintptr(p), uintptr(size), flags); err != nil {
+		return f.ctx.features.RegisterFailed(err, f.registerTestPage)
+	}
+	return nil
+}
+
+// registerTestPage registers and unregisters one page of ordinary memory.
+func (f *frame) registerTestPage() error {
+	size := uintptr(os.Getpagesize())
+	f.testPage = make([]byte, 2*size)
+	defer func() { f.testPage = nil }()
+	page := (at(&f.testPage[0]) + size - 1) &^ (size - 1)
+	if err := f.call(cuMemHostRegister, page, size, registerPortable); err != nil {
+		return err
+	}
+	return f.call(cuMemHostUnregister, page)
 }
 
 func (f *frame) Unregister(p hostPointer) error {
@@ -53,6 +75,12 @@ func (f *frame) Inspect(addr uintptr) (driver.Range, error) {
 		r.Kind = driver.Pinned
 	case memoryDevice:
 		r.Kind, r.Ordinal = driver.Device, int(p.ordinal)
+		if r.Context == 0 {
+			var err error
+			if r.Context, err = f.contextOn(r.Ordinal); err != nil {
+				return driver.Range{}, err
+			}
+		}
 	default:
 		return driver.Range{}, nil
 	}

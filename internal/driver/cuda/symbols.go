@@ -1,5 +1,11 @@
 package cuda
 
+// The oldest driver that loads. It has every function before firstOptional; cuDevicePrimaryCtxRelease_v2 is the newest.
+const (
+	oldestVersion = 11000
+	oldestName    = "CUDA 11.0 (driver 450)"
+)
+
 // symbol indexes the driver's functions.
 type symbol uint8
 
@@ -49,6 +55,14 @@ const (
 	cuMemcpy3DPeerAsync
 	cuMemcpyBatchAsync12
 	cuMemcpyBatchAsync13
+	cuMemGetAllocationGranularity
+	cuMemAddressReserve
+	cuMemAddressFree
+	cuMemCreate
+	cuMemRelease
+	cuMemMap
+	cuMemUnmap
+	cuMemSetAccess
 
 	symbols
 	firstOptional = cuDevicePrimaryCtxGetState
@@ -100,4 +114,12 @@ var names = [symbols]string{
 	cuMemcpy3DPeerAsync:               "cuMemcpy3DPeerAsync",
 	cuMemcpyBatchAsync12:              "cuMemcpyBatchAsync",
 	cuMemcpyBatchAsync13:              "cuMemcpyBatchAsync_v2",
+	cuMemGetAllocationGranularity:     "cuMemGetAllocationGranularity",
+	cuMemAddressReserve:               "cuMemAddressReserve",
+	cuMemAddressFree:                  "cuMemAddressFree",
+	cuMemCreate:                       "cuMemCreate",
+	cuMemRelease:                      "cuMemRelease",
+	cuMemMap:                          "cuMemMap",
+	cuMemUnmap:                        "cuMemUnmap",
+	cuMemSetAccess:                    "cuMemSetAccess",
 }

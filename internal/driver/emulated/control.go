@@ -11,7 +11,7 @@ type Call uint8
 
 // The classes of calls.
 const (
-	Allocation   Call = iota // Alloc and AllocHost
+	Allocation   Call = iota // Alloc, AllocHost and Map
 	Registration             // Register
 	StreamCreate             // NewStream
 	EventCall                // NewEvent, Record, Query, SyncEvent and StreamWait
@@ -25,6 +25,7 @@ type Counters struct {
 	Copies                   int64 // copy calls; a batch is one, and a fill is none
 	DeviceBytes, PinnedBytes int64 // live
 	Streams, Events          int64 // live
+	Reservations             int64 // live
 	Violations               int64 // calls that broke the driver's rules
 }
 
@@ -146,9 +147,39 @@ func (c *Context) Bytes(addr uintptr, size int) ([]byte, error) {
 
 // SetFeatures says whether the device can register host memory, and whether it has the batch call.
 func (c *Context) SetFeatures(register, batch bool) {
+	c.features.Update(func(i *driver.Info) {
+		i.Register, i.WhyNoRegister = register, unless(register, turnedOff)
+		i.Batch, i.WhyNoBatch = batch, unless(batch, turnedOff)
+	})
+}
+
+const turnedOff = "a test has turned it off"
+
+func unless(works bool, reason string) string {
+	if works {
+		return ""
+	}
+	return reason
+}
+
+// Quirks are ways in which real platforms differ. The zero value is Linux with a current driver.
+type Quirks struct {
+	NoHostAccess bool // as on WSL2: only plain copies can use registered host addresses
+	NoVirtual    bool // no virtual-memory calls
+	// The codes, if not 0, with which every batch and every registration is refused, though the device claims to do them.
+	RefuseBatch, RefuseRegister int32
+}
+
+// SetQuirks makes the device behave as another platform's, as if it had just been opened there.
+func (c *Context) SetQuirks(q Quirks) {
 	mu.Lock()
 	defer mu.Unlock()
-	c.info.Register, c.info.Batch = register, batch
+	c.quirks = q
+	c.features.Update(func(i *driver.Info) {
+		i.HostAccess, i.Register, i.WhyNoRegister = !q.NoHostAccess, true, ""
+		i.Batch, i.WhyNoBatch = i.HostAccess, unless(i.HostAccess, driver.NoHostAccess)
+		i.Virtual, i.WhyNoVirtual = !q.NoVirtual, unless(!q.NoVirtual, turnedOff)
+	})
 }
 
 // Counters returns the device's counters.

@@ -44,7 +44,7 @@ func (c *Context) locate(call string, side driver.Side, kind driver.Kind, e exte
 	switch {
 	case e.width < 1 || e.height < 1 || e.depth < 1 || e.depth > 1 && e.height == 1:
 		return refuse("not a valid extent")
-	case e.height > 1 && (side.Pitch < e.width || side.Pitch > c.info.MaxPitch):
+	case e.height > 1 && (side.Pitch < e.width || side.Pitch > c.features.Get().MaxPitch):
 		return refuse("the pitch is out of range")
 	case e.depth > 1 && (side.Plane%side.Pitch != 0 || side.Plane/side.Pitch < e.height):
 		return refuse("the plane is not enough whole rows")
@@ -65,6 +65,9 @@ func (c *Context) locate(call string, side driver.Side, kind driver.Kind, e exte
 	}
 	if e.width > room || !repeat(e.height, p.pitch) || !repeat(e.depth, p.plane) {
 		return refuse(fmt.Sprintf("its allocation or registration ends after %d bytes", room))
+	}
+	if !r.backed(p.offset, p.span) {
+		return refuse("some of those addresses have no memory mapped")
 	}
 	if !p.reachable() {
 		return place{}, lostError(call)
@@ -143,11 +146,13 @@ func (c session) CopyBatch(h driver.Stream, b *driver.Batch) error {
 	mu.Lock()
 	defer mu.Unlock()
 	s, err := c.admitTransfer(call, h)
-	switch {
+	switch info := c.features.Get(); {
 	case err != nil:
 		return err
-	case !c.info.Batch:
-		return &driver.Error{Call: call, Code: driver.CodeUnsupported}
+	case !info.Batch:
+		return driver.Refuse(call, driver.CodeUnsupported, info.WhyNoBatch)
+	case c.quirks.RefuseBatch != 0:
+		return c.features.BatchFailed(&driver.Error{Call: call, Code: c.quirks.RefuseBatch})
 	case len(b.Dst) != len(b.Size) || len(b.Src) != len(b.Size):
 		return c.violation(call, driver.CodeInvalidValue, "the lists differ in length")
 	case len(b.Size) == 0:

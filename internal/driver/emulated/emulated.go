@@ -45,10 +45,11 @@ func (Driver) Version() int { return 13000 }
 
 // Context is one emulated device. It is safe for concurrent use.
 type Context struct {
-	handle uintptr
-	closed atomic.Bool
+	handle   uintptr
+	closed   atomic.Bool
+	features driver.Features
 
-	info     driver.Info
+	quirks   Quirks
 	lost     bool
 	legacy   *stream
 	running  map[*stream]struct{} // the streams whose goroutine lives, destroyed ones included
@@ -65,21 +66,19 @@ func Open() *Context {
 	defer mu.Unlock()
 	ordinal := ordinals
 	ordinals++
-	return &Context{handle: newHandle(), running: map[*stream]struct{}{}, foreign: map[*stream]int{}, info: driver.Info{
+	c := &Context{handle: newHandle(), running: map[*stream]struct{}{}, foreign: map[*stream]int{}}
+	c.features.Set(driver.Info{
 		Ordinal: ordinal, Name: "Emulated device " + strconv.Itoa(ordinal), Memory: Capacity,
-		MaxPitch: math.MaxInt32, NUMANode: -1, Register: true, Batch: true,
-	}}
+		MaxPitch: math.MaxInt32, NUMANode: -1, Register: true, Batch: true, Virtual: true, HostAccess: true,
+	})
+	return c
 }
 
 // Driver returns the one emulated driver.
 func (c *Context) Driver() driver.Driver { return Driver{} }
 
 // Info describes the device.
-func (c *Context) Info() driver.Info {
-	mu.Lock()
-	defer mu.Unlock()
-	return c.info
-}
+func (c *Context) Info() driver.Info { return *c.features.Get() }
 
 // Handle identifies the device. It means nothing to CUDA.
 func (c *Context) Handle() uintptr { return c.handle }
@@ -107,10 +106,10 @@ func (c *Context) Close() error {
 		return nil
 	}
 	n := &c.counters
-	if !c.lost && n.DeviceBytes+n.PinnedBytes+n.Streams+n.Events > 0 {
+	if !c.lost && n.DeviceBytes+n.PinnedBytes+n.Streams+n.Events+n.Reservations > 0 {
 		n.Violations++
 	}
-	n.DeviceBytes, n.PinnedBytes, n.Streams, n.Events = 0, 0, 0, 0
+	n.DeviceBytes, n.PinnedBytes, n.Streams, n.Events, n.Reservations = 0, 0, 0, 0, 0
 	c.lose()
 	for h, s := range streams {
 		if s.ctx == c {

@@ -17,6 +17,13 @@ const (
 // Bit 54 keeps it invalid on arm64 too, where the top byte is ignored.
 var nextAddress uintptr = 1<<62 | 1<<54
 
+// newAddress leaves a gap after each range, which makes an overrun an error instead of a write to the neighbour.
+func newAddress(size int, align uintptr) uintptr {
+	addr := (nextAddress + align - 1) &^ (align - 1)
+	nextAddress = addr + uintptr(size) + deviceAlign
+	return addr
+}
+
 func (c session) Alloc(size int) (uintptr, error) {
 	r, err := c.allocate("cuMemAlloc", driver.Device, size)
 	if err != nil {
@@ -59,9 +66,7 @@ func (c *Context) allocate(call string, kind driver.Kind, size int) (*region, er
 		return nil, err
 	}
 	if kind == driver.Device {
-		// The gap makes an overrun an error instead of a write to the neighbour.
-		r.base = nextAddress
-		nextAddress += uintptr(size/deviceAlign+2) * deviceAlign
+		r.base = newAddress(size, deviceAlign)
 	}
 	r.add()
 	return r, nil
@@ -108,9 +113,12 @@ func (c session) Register(p hostPointer, size int, readOnly bool) error {
 		return err
 	}
 	r := &region{owner: c.Context, kind: driver.Pinned, base: uintptr(p), readOnly: readOnly}
-	switch {
-	case !c.info.Register:
-		return &driver.Error{Call: call, Code: driver.CodeUnsupported}
+	switch info := c.features.Get(); {
+	case !info.Register:
+		return driver.Refuse(call, driver.CodeUnsupported, info.WhyNoRegister)
+	case c.quirks.RefuseRegister != 0:
+		refusal := &driver.Error{Call: call, Code: c.quirks.RefuseRegister}
+		return c.features.RegisterFailed(refusal, func() error { return refusal })
 	case p == nil:
 		return c.violation(call, driver.CodeInvalidValue, "nil pointer")
 	case size > 0 && regions.overlap(r.base, size) != nil:
@@ -150,7 +158,7 @@ func (c *Context) withdraw(call string, addr uintptr, kind driver.Kind, allocate
 		return nil, err
 	}
 	r := regions.overlap(addr, 1)
-	if r == nil || r.base != addr || r.kind != kind || (r.mapping != nil) != allocated {
+	if r == nil || r.base != addr || r.kind != kind || r.pages != nil || (r.mapping != nil) != allocated {
 		code := driver.CodeInvalidValue
 		if !allocated {
 			code = driver.CodeNotRegistered
@@ -178,12 +186,12 @@ func (c session) Inspect(addr uintptr) (driver.Range, error) {
 	mu.Lock()
 	defer mu.Unlock()
 	r := regions.overlap(addr, 1)
-	if err := c.usable("cuPointerGetAttributes"); err != nil || r == nil {
+	if err := c.usable("cuPointerGetAttributes"); err != nil || r == nil || !r.backed(int(addr-r.base), 1) {
 		return driver.Range{}, err
 	}
 	found := driver.Range{Kind: r.kind, Context: r.owner.handle, Base: r.base, Size: len(r.mem)}
 	if r.kind == driver.Device {
-		found.Ordinal = r.owner.info.Ordinal
+		found.Ordinal = r.owner.features.Get().Ordinal
 	}
 	return found, nil
 }

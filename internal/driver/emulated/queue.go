@@ -26,11 +26,20 @@ type op struct {
 
 // use adds to the counts of the regions that o touches.
 func (o *op) use(users, copying int) {
-	for _, r := range [...]*region{o.dst.region, o.src.region} {
-		if r != nil {
-			r.users += users
-			r.copying += copying
-		}
+	o.dst.use(users, copying)
+	o.src.use(users, copying)
+}
+
+func (p *place) use(users, copying int) {
+	r := p.region
+	if r == nil {
+		return
+	}
+	r.users += users
+	r.copying += copying
+	pages := r.pagesOf(p.offset, p.span)
+	for k := range pages {
+		pages[k].users += users
 	}
 }
 

@@ -15,7 +15,7 @@ const (
 	poisonSize = 256 << 10
 )
 
-// region is a device allocation, a host allocation or a registration.
+// region is a device allocation, a reservation of device addresses, a host allocation or a registration.
 type region struct {
 	owner    *Context
 	kind     driver.Kind
@@ -23,6 +23,7 @@ type region struct {
 	mem      []byte
 	mapping  *osmem.Mapping // nil for a registration
 	readOnly bool
+	pages    []page // nil unless it is a reservation
 
 	users   int  // unfinished operations
 	copying int  // those of them that are moving bytes now

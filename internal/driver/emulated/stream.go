@@ -95,7 +95,7 @@ func (c session) CheckStream(h driver.Stream) error {
 		return driver.Refuse(call, driver.CodeInvalidHandle, fmt.Sprintf("%#x is no stream", h))
 	case s.ctx != c.Context:
 		return driver.Refuse(call, driver.CodeInvalidContext,
-			fmt.Sprintf("stream %#x belongs to device %d, not %d", h, s.ctx.info.Ordinal, c.info.Ordinal))
+			fmt.Sprintf("stream %#x belongs to device %d, not %d", h, s.ctx.Info().Ordinal, c.Info().Ordinal))
 	}
 	return nil
 }

@@ -31,14 +31,14 @@ type Variant string
 const (
 	CUDA13  Variant = "cuda13"   // has both batch calls
 	CUDA128 Variant = "cuda12.8" // has only the batch call that reports a failed index
-	NoBatch Variant = "nobatch"  // has no optional function at all, and lacks the newer attributes
+	NoBatch Variant = "nobatch"  // the oldest driver that loads: no optional function, and none of the newer attributes
 	Noop    Variant = "noop"     // every call just succeeds; it has no controls
 )
 
 var compilerArgs = map[Variant][]string{
 	CUDA13:  {"-DVERSION=13000", "c/standin.c"},
 	CUDA128: {"-DVERSION=12080", "c/standin.c"},
-	NoBatch: {"-DVERSION=11080", "c/standin.c"},
+	NoBatch: {"-DVERSION=11000", "c/standin.c"},
 	Noop:    {"-O2", "c/noop.c"},
 }
 

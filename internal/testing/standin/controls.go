@@ -14,6 +14,9 @@ type Call = emulated.Call
 // Counters is the emulated device's too.
 type Counters = emulated.Counters
 
+// Quirks are the emulated device's too.
+type Quirks = emulated.Quirks
+
 // Controls steers a loaded stand-in. Unlike those of an emulated device they cover all its devices, for the whole
 // process: tests that use them do not run in parallel, and compare counters with an earlier reading.
 type Controls struct {
@@ -33,6 +36,7 @@ const (
 	violations
 	fired
 	retains
+	reservations
 )
 
 const (
@@ -40,6 +44,12 @@ const (
 	noReadOnly
 	hostPageTables
 	refusePitches
+	noHostAccess
+	noVirtual
+	refuseBatch
+	refuseRegister
+	refuseAccess
+	lossCode
 )
 
 func flag(on bool) int32 {
@@ -69,7 +79,7 @@ func (c *Controls) Counters() Counters {
 	return Counters{
 		Uploaded: c.count(uploaded), Downloaded: c.count(downloaded), Copies: c.count(copies),
 		DeviceBytes: c.count(deviceBytes), PinnedBytes: c.count(pinnedBytes),
-		Streams: c.count(streams), Events: c.count(events), Violations: c.count(violations),
+		Streams: c.count(streams), Events: c.count(events), Reservations: c.count(reservations), Violations: c.count(violations),
 	}
 }
 
@@ -86,7 +96,13 @@ func (c *Controls) Fired() int { return int(c.count(fired)) }
 
 // Lose gives every device a sticky error: queued work is dropped, waiters wake, and later calls fail. Contexts can still
 // be entered and closed, and the last Close frees all that was made from one.
-func (c *Controls) Lose() { c.library.lose() }
+func (c *Controls) Lose() { c.LoseWith(driver.CodeIllegalAddress) }
+
+// LoseWith is Lose with another code, such as that of a hardware fault.
+func (c *Controls) LoseWith(code int32) {
+	c.library.set(lossCode, code)
+	c.library.lose()
+}
 
 // Recover undoes Lose, Fail and every switch. Close a lost device first, or what it could not free counts as leaked.
 func (c *Controls) Recover() { c.library.recover() }
@@ -107,6 +123,18 @@ func (c *Controls) Finish(s driver.Stream) error {
 
 // SetRegister says whether host memory can be registered. Info shows it for devices that are opened afterwards.
 func (c *Controls) SetRegister(supported bool) { c.library.set(noRegister, flag(!supported)) }
+
+// SetQuirks makes the driver behave as another platform's. Set it before opening a device. With NoHostAccess, a batch
+// that names registered memory is a violation, and loses the device.
+func (c *Controls) SetQuirks(q Quirks) {
+	c.library.set(noHostAccess, flag(q.NoHostAccess))
+	c.library.set(noVirtual, flag(q.NoVirtual))
+	c.library.set(refuseBatch, q.RefuseBatch)
+	c.library.set(refuseRegister, q.RefuseRegister)
+}
+
+// RefuseAccess makes the last step of mapping virtual memory run out of memory.
+func (c *Controls) RefuseAccess(refuse bool) { c.library.set(refuseAccess, flag(refuse)) }
 
 // SetReadOnly says whether registering knows the read-only flag, and whether devices walk the host's page tables and so
 // do not need it. By default it is known and needed. Set it before opening a device.

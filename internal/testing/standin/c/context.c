@@ -37,6 +37,8 @@ static bool end_context(Context *c) {
 API(cuInit, 0, (unsigned flags), (flags)) {
   if (flags) return violation(INVALID_VALUE, "unknown flags");
   if (devices) return SUCCESS;
+  const char *failure = getenv("TENSORMEM_STANDIN_INIT");
+  if (failure && atoi(failure)) return atoi(failure);
   const char *setting = getenv("TENSORMEM_STANDIN_DEVICES");
   int n = setting ? atoi(setting) : 2;
   for (; devices < n && devices < MAX_DEVICES; devices++) (primaries[devices] = new_context(devices))->primary = true;
@@ -65,8 +67,10 @@ API(cuDeviceTotalMem_v2, INIT, (word *out, int device), (out, device)) {
 API(cuDeviceGetAttribute, INIT, (int *out, int which, int device), (out, which, device)) {
   if (!primary_of(device)) return INVALID_DEVICE;
   if (which == 11) *out = MAX_PITCH;
+  else if (which == 91) *out = !switches[NO_HOST_ACCESS];
   else if (which == 99) *out = !switches[NO_REGISTER];
   else if (which == 100) *out = switches[HOST_PAGE_TABLES];
+  else if (which == 102) *out = !switches[NO_VIRTUAL];
   else if (which == 113) *out = !switches[NO_READ_ONLY];
   else if (which == 134 && VERSION >= 12020) *out = 0;
   else return INVALID_VALUE;

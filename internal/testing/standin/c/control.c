@@ -11,9 +11,7 @@ API(standin_fail, 0, (int class, int64_t nth, int persistent), (class, nth, pers
 }
 
 API(standin_lose, 0, (void), ()) {
-  lost = true;
-  losses++;
-  drop(NULL);
+  lose(switches[LOSS_CODE]);
   return SUCCESS;
 }
 
@@ -53,7 +51,8 @@ API(standin_capture, INIT, (word stream, int on), (stream, on)) {
 
 API(standin_access, INIT, (word address, void *bytes, word size, int write), (address, bytes, size, write)) {
   Region *r = find_region(address, 1);
-  if (!r || r->origin != DEVICE_MEMORY || size > r->base + r->size - address) return INVALID_VALUE;
+  if (!r || r->origin != DEVICE_MEMORY || size > r->base + r->size - address || !accessible(r, address - r->base, size))
+    return INVALID_VALUE;
   unsigned char *memory = touch(r, address - r->base, size);
   memcpy(write ? memory : bytes, write ? bytes : memory, size);
   return SUCCESS;

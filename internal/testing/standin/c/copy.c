@@ -22,6 +22,7 @@ static int resolve(Place *p, Claim c, Extent e) {
     return violation(INVALID_VALUE, "the extent is larger than its allocation or registration");
   unsigned __int128 span = ((unsigned __int128)(e.depth - 1) * c.rows + e.height - 1) * c.pitch + e.width;
   if (span > r->size - offset) return violation(INVALID_VALUE, "the extent leaves its allocation or registration");
+  if (!accessible(r, offset, span)) return violation(INVALID_VALUE, "some of those addresses have no accessible memory mapped");
   *p = (Place){r, offset, c.pitch, c.pitch * c.rows, span};
   return SUCCESS;
 }
@@ -107,6 +108,7 @@ API(cuMemcpy3DPeerAsync, QUEUES, (const word *d, word stream), (d, stream)) { re
 
 static int batch(BATCH, word *failed, word stream) {
   *failed = SIZE_MAX;
+  if (switches[REFUSE_BATCH]) return switches[REFUSE_BATCH];
   if (stream < 2) return violation(INVALID_VALUE, "a batch cannot use the legacy stream");
   if (!count || sets != 1 || firsts[0]) return violation(INVALID_VALUE, "one set of attributes must cover all of some entries");
   if (attributes[0] != 1) return violation(INVALID_VALUE, "sources must be read in stream order");
@@ -119,6 +121,8 @@ static int batch(BATCH, word *failed, word stream) {
       Task t;
       int code = plan(&t, (Claim){EITHER, dsts[i]}, (Claim){EITHER, srcs[i]}, (Extent){sizes[i], 1, 1});
       if (code) return *failed = i, code;
+      if (switches[NO_HOST_ACCESS] && (t.dst.region->origin == REGISTERED_MEMORY || t.src.region->origin == REGISTERED_MEMORY))
+        return violation(lose(ILLEGAL_ADDRESS), "this device cannot use a registered host address");
       if (checked) submit_copy(s, t);
     }
   }

@@ -1,7 +1,10 @@
 // Allocations and registrations.
 
-enum { HOST = 1, DEVICE = 2, PIECE = 1 << 18, HOST_SKEW = 16 };
+enum { HOST = 1, DEVICE = 2, PIECE = 1 << 18, PAGE = 2 << 20, HOST_SKEW = 16 };
 typedef enum { DEVICE_MEMORY, HOST_MEMORY, REGISTERED_MEMORY } Origin;
+
+// One page of a reservation. The first page of a mapping has its size and its handle.
+typedef struct { bool mapped, accessible; word piece, handle; int64_t users; } Page;
 
 typedef struct {
   word base, size;
@@ -11,6 +14,7 @@ typedef struct {
   bool read_only, portable;
   Context *context;
   int64_t users; // queued operations
+  Page *pages;   // NULL unless it is a reservation
 } Region;
 
 // Sorted by address. Device addresses lie above what the CPU can map, and never repeat.
@@ -34,6 +38,20 @@ static Region *find_region(word address, word size) {
   return i < region_count && regions[i]->base < address + size ? regions[i] : NULL;
 }
 
+// A gap follows each range, so that an overrun is caught.
+static word new_address(word size, word align) {
+  word address = (next_address + align - 1) / align * align;
+  next_address = address + size + 256;
+  return address;
+}
+
+// accessible reports whether there is memory that the device may use under part of a region.
+static bool accessible(const Region *r, word offset, word size) {
+  for (word i = offset / PAGE; r->pages && i * PAGE < offset + size; i++)
+    if (!r->pages[i].accessible) return false;
+  return true;
+}
+
 static unsigned char *touch(Region *r, word offset, word size) {
   for (word at = offset / PIECE * PIECE; r->poisoned && at < offset + size; at += PIECE) {
     if (!r->poisoned[at / PIECE]) memset(r->bytes + at, POISON, r->size - at < PIECE ? r->size - at : PIECE);
@@ -43,6 +61,11 @@ static unsigned char *touch(Region *r, word offset, word size) {
 }
 
 static void account(const Region *r, int64_t bytes) {
+  if (r->pages) { // only what is mapped counts, which is nothing unless its context ends
+    counters[RESERVATIONS] += bytes > 0 ? 1 : -1;
+    bytes = 0;
+    for (word i = 0; i < r->size / PAGE; i++) bytes -= r->pages[i].piece;
+  }
   counters[r->origin == DEVICE_MEMORY ? DEVICE_BYTES : PINNED_BYTES] += bytes;
   if (r->origin == DEVICE_MEMORY) device_bytes[r->context->device] += bytes;
 }
@@ -63,6 +86,7 @@ static void remove_region(Region *r) {
   if (r->origin == DEVICE_MEMORY) munmap(r->bytes, r->size);
   if (r->origin == HOST_MEMORY) munmap(r->bytes - HOST_SKEW, r->size + HOST_SKEW);
   free(r->poisoned);
+  free(r->pages);
   free(r);
 }
 
@@ -81,8 +105,7 @@ API(cuMemAlloc_v2, WORK | NO_CAPTURE | FAILS(ALLOCATION), (word *out, word size)
   if (code) return code;
   unsigned char *bytes = map_pages(size);
   if (!bytes) return OUT_OF_MEMORY;
-  *out = next_address;
-  next_address += (size / 256 + 2) * 256;
+  *out = new_address(size, 256);
   add_region((Region){*out, size, bytes, must(calloc(size / PIECE + 1, sizeof(bool))), DEVICE_MEMORY});
   return SUCCESS;
 }
@@ -116,6 +139,7 @@ API(cuMemHostRegister_v2, WORK | NO_CAPTURE | FAILS(REGISTRATION), (word address
   bool read_only = flags & 8;
   if (!address || flags > 15) return violation(INVALID_VALUE, "null pointer or unknown flags");
   if (switches[NO_REGISTER] || (read_only && switches[NO_READ_ONLY])) return NOT_SUPPORTED;
+  if (switches[REFUSE_REGISTER]) return switches[REFUSE_REGISTER];
   if (size && find_region(address, size)) return ALREADY_REGISTERED;
   int code = fits(size, counters[PINNED_BYTES]);
   if (code) return code;
@@ -127,7 +151,7 @@ API(cuMemHostRegister_v2, WORK | NO_CAPTURE | FAILS(REGISTRATION), (word address
 
 static int give_back(word address, Origin origin) {
   Region *r = find_region(address, 1);
-  if (!r || r->base != address || r->origin != origin)
+  if (!r || r->base != address || r->origin != origin || r->pages)
     return violation(origin == REGISTERED_MEMORY ? NOT_REGISTERED : INVALID_VALUE, "no such memory starts there");
   if (r->users) return violation(INVALID_VALUE, "queued work still uses the memory");
   remove_region(r);
@@ -144,10 +168,12 @@ API(cuMemGetInfo_v2, WORK, (word *available, word *total), (available, total)) {
   return SUCCESS;
 }
 
+// Virtual memory belongs to a device, and to no context.
 API(cuPointerGetAttributes, ALIVE, (unsigned n, const int *which, void **values, word address), (n, which, values, address)) {
   Region *r = find_region(address, 1);
+  if (r && !accessible(r, address - r->base, 1)) r = NULL;
   for (unsigned i = 0; i < n; i++) {
-    if (which[i] == 1) *(word *)values[i] = r ? r->context->object.handle : 0;
+    if (which[i] == 1) *(word *)values[i] = r && !r->pages ? r->context->object.handle : 0;
     else if (which[i] == 2) *(int *)values[i] = r ? memory_type(r) : 0;
     else if (which[i] == 9) *(int *)values[i] = r ? r->context->device : 0;
     else if (which[i] == 11) *(word *)values[i] = r ? r->base : 0;

@@ -18,7 +18,7 @@ int cuDeviceGetCount(int *out) { return *out = 1, 0; }
 int cuDeviceGet(int *out, int ordinal) { return *out = ordinal, 0; }
 int cuDeviceGetName(char *out, int room, int device) { return snprintf(out, room, "Do-nothing driver"), 0; }
 int cuDeviceTotalMem_v2(word *out, int device) { return *out = MEMORY, 0; }
-int cuDeviceGetAttribute(int *out, int which, int device) { return *out = which == 11 ? INT32_MAX : which == 134 ? -1 : which == 99, 0; }
+int cuDeviceGetAttribute(int *out, int which, int device) { return *out = which == 11 ? INT32_MAX : which == 134 ? -1 : which == 91 || which == 99, 0; }
 int cuDevicePrimaryCtxRetain(word *out, int device) { return *out = CONTEXT, 0; }
 int cuCtxGetDevice(int *out) { return *out = 0, 0; }
 int cuMemAlloc_v2(word *out, word size) { return *out = unique(size), 0; }

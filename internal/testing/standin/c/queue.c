@@ -51,9 +51,16 @@ static Event *find_event(word handle) {
   return e;
 }
 
+static void use_place(const Place *p, int change) {
+  Region *r = p->region;
+  if (!r) return;
+  r->users += change;
+  for (word i = p->offset / PAGE; r->pages && i * PAGE < p->offset + p->span; i++) r->pages[i].users += change;
+}
+
 static void use(const Task *t, int change) {
-  if (t->dst.region) t->dst.region->users += change;
-  if (t->src.region) t->src.region->users += change;
+  use_place(&t->dst, change);
+  use_place(&t->src, change);
 }
 
 static int submit(Stream *s, Task task) {
@@ -80,6 +87,14 @@ static void drop(Context *c) {
   for (Stream *s = newest_stream; s; s = s->older)
     while (s->first && (!c || s->object.context == c)) retire(s);
   pthread_cond_broadcast(&changed);
+}
+
+// lose makes a code sticky, and returns it.
+static int lose(int code) {
+  lost = true;
+  losses++;
+  drop(NULL);
+  return switches[LOSS_CODE] = code;
 }
 
 static void perform(const Task *t) {
@@ -114,7 +129,7 @@ static bool advance(Mark m) {
 static int await(Mark m) {
   word before = losses;
   while (losses == before && !advance(m)) pthread_cond_wait(&changed, &lock);
-  return losses == before ? SUCCESS : ILLEGAL_ADDRESS;
+  return losses == before ? SUCCESS : switches[LOSS_CODE] ? switches[LOSS_CODE] : ILLEGAL_ADDRESS;
 }
 
 static Mark end_of(Stream *s) { return (Mark){s, s->queued}; }
@@ -126,7 +141,7 @@ static void set_capturing(Stream *s, bool on) {
 
 static void destroy(Object *o) {
   forget_object(o);
-  if (o->type != MODULE) counters[o->type == STREAM ? STREAMS : EVENTS]--;
+  if (o->type == STREAM || o->type == EVENT) counters[o->type == STREAM ? STREAMS : EVENTS]--;
   if (o->type == STREAM) set_capturing((Stream *)o, false);
   else free(o);
 }

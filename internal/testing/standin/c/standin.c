@@ -8,6 +8,7 @@
 // A call that breaks the contract, or one of this project's rules, is refused, printed and counted.
 // One lock covers everything. VERSION selects the optional functions.
 // TENSORMEM_STANDIN_DEVICES sets the number of devices, 2 by default.
+// TENSORMEM_STANDIN_INIT makes cuInit fail with that code.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdbool.h>
@@ -28,8 +29,9 @@ enum {
 
 // These three lists are in the order of their Go twins.
 enum { ALLOCATION, REGISTRATION, STREAM_CREATE, EVENT_CALL, TRANSFER, CLASSES };
-enum { UPLOADED, DOWNLOADED, COPIES, DEVICE_BYTES, PINNED_BYTES, STREAMS, EVENTS, VIOLATIONS, FIRED, RETAINS, COUNTERS };
-enum { NO_REGISTER, NO_READ_ONLY, HOST_PAGE_TABLES, REFUSE_PITCHES, SWITCHES };
+enum { UPLOADED, DOWNLOADED, COPIES, DEVICE_BYTES, PINNED_BYTES, STREAMS, EVENTS, VIOLATIONS, FIRED, RETAINS, RESERVATIONS, COUNTERS };
+enum { NO_REGISTER, NO_READ_ONLY, HOST_PAGE_TABLES, REFUSE_PITCHES, NO_HOST_ACCESS, NO_VIRTUAL, REFUSE_BATCH, REFUSE_REGISTER,
+       REFUSE_ACCESS, LOSS_CODE, SWITCHES };
 
 enum { MAX_DEVICES = 8, MAX_DEPTH = 16, MAX_PITCH = INT32_MAX, POISON = 0xDB };
 #define CAPACITY (8ull << 30)
@@ -37,7 +39,7 @@ enum { MAX_DEVICES = 8, MAX_DEPTH = 16, MAX_PITCH = INT32_MAX, POISON = 0xDB };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static int64_t counters[COUNTERS];
-static bool switches[SWITCHES];
+static int switches[SWITCHES]; // on or off, or a result code
 static struct { int64_t left; bool persistent; } faults[CLASSES];
 static int devices;   // 0 until cuInit succeeds
 static int capturing; // streams that are in a global capture
@@ -60,7 +62,7 @@ static void *must(void *p) {
 
 // Objects are known by numbers that never repeat, so that a stale or invented handle is caught without following it.
 
-typedef enum { CONTEXT, STREAM, EVENT, MODULE } Type;
+typedef enum { CONTEXT, STREAM, EVENT, MODULE, PHYSICAL } Type;
 typedef struct Object { Type type; word handle; struct Context *context; } Object;
 typedef struct Context { Object object; int device, retains; bool primary; struct Stream *legacy; } Context;
 
@@ -96,7 +98,7 @@ enum { INIT = 1, ALIVE = 2 | INIT, CURRENT = 4 | INIT, WORK = ALIVE | CURRENT, N
 static int admit(int needs) {
   if (needs & INIT && !devices) return violation(NOT_INITIALIZED, "cuInit has not succeeded");
   if ((needs & CURRENT) == CURRENT && !current()) return violation(INVALID_CONTEXT, "this thread has no current context");
-  if ((needs & ALIVE) == ALIVE && lost) return ILLEGAL_ADDRESS;
+  if ((needs & ALIVE) == ALIVE && lost) return switches[LOSS_CODE];
   if (needs & NO_CAPTURE && capturing && !capture_mode) return violation(CAPTURE_UNSUPPORTED, "a global capture forbids it");
   int class = (needs >> 8) - 1;
   if (class < 0 || !faults[class].left || --faults[class].left) return SUCCESS;
@@ -121,6 +123,7 @@ static int admit(int needs) {
 // One translation unit keeps everything but the API private.
 #include "memory.c"
 #include "queue.c"
+#include "virtual.c"
 #include "copy.c"
 #include "context.c"
 #include "control.c"
