@@ -33,18 +33,20 @@ func (e *Error) Error() string {
 	return text
 }
 
-// Is reports whether target is the class of the code.
+// Public returns the same error as the type that users see. Package hostdev declares that type, so that its
+// documentation shows the fields, and sets this when it is initialised.
+var Public func(*Error) error
+
+// Is reports whether target is the class of the code, or this error as its public type.
 func (e *Error) Is(target error) bool {
-	class := results[e.Code].class
-	return class != nil && errors.Is(class, target)
+	if class := results[e.Code].class; class != nil && errors.Is(class, target) {
+		return true
+	}
+	return Public != nil && target == Public(e) //nolint:errorlint // Is compares one link of the chain
 }
 
-// AsPublic sets target, an argument of errors.As, to the public twin of an Error if it points to one. Package hostdev
-// declares that type, so that its documentation shows the fields, and sets this when it is initialised.
-var AsPublic func(e *Error, target any) bool
-
-// As lets errors.As find the public twin.
-func (e *Error) As(target any) bool { return AsPublic != nil && AsPublic(e, target) }
+// As lets errors.As find this error as its public type.
+func (e *Error) As(target any) bool { return Public != nil && errors.As(Public(e), target) }
 
 // Sticky reports whether every later call will fail too, so that only a new process recovers.
 func (e *Error) Sticky() bool { return e.Is(ErrLost) }
