@@ -26,7 +26,7 @@ func Count() Counts {
 	return Counts{Injected: injected.Load(), Mappings: liveMappings.Load(), Locked: lockedBytes.Load()}
 }
 
-// FailMap makes the nth Map or MapFile from now fail with ErrNoMemory, and
+// FailMap makes the nth Map, MapFile, Reserve or Commit from now fail with ErrNoMemory, and
 // every later one too if persistent. The next call is 1; 0 clears the fault.
 func FailMap(nth int, persistent bool) { mapFault.arm(nth, persistent) }
 

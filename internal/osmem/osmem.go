@@ -35,6 +35,10 @@ var PageSize = os.Getpagesize()
 // right to lock more.
 var ErrNoMemory = errors.New("out of memory")
 
+// ErrTooLarge matches a refusal that no amount of freeing would lift. It matches
+// ErrNoMemory too.
+var ErrTooLarge = fmt.Errorf("%w: the request can never fit", ErrNoMemory)
+
 // Mapping is a range of anonymous pages. It must not be copied, nor released
 // while another goroutine calls its methods.
 type Mapping struct {

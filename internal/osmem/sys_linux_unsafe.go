@@ -29,6 +29,11 @@ func sysMapAligned(size int) ([]byte, error) {
 // sysAdviseHuge fails only on kernels without huge pages.
 func sysAdviseHuge(b []byte) { _ = unix.Madvise(b, unix.MADV_HUGEPAGE) }
 
+func sysAdviseSmall(b []byte) { _ = unix.Madvise(b, unix.MADV_NOHUGEPAGE) }
+
+// sysDropPages frees b's pages, which then read as zero. It reports false if they are locked.
+func sysDropPages(b []byte) bool { return unix.Madvise(b, unix.MADV_DONTNEED) == nil }
+
 // sysPopulate reports false before Linux 5.14.
 func sysPopulate(b []byte) bool { return unix.Madvise(b, unix.MADV_POPULATE_WRITE) == nil }
 

@@ -8,6 +8,10 @@ func sysMapAligned(size int) ([]byte, error) { return sysMap(size) }
 
 func sysAdviseHuge([]byte) {}
 
+func sysAdviseSmall([]byte) {}
+
+func sysDropPages([]byte) bool { return false }
+
 func sysPopulate([]byte) bool { return false }
 
 func sysPreferNode([]byte, int) {}

@@ -27,15 +27,35 @@ func mmap(fd, size, prot, flags int) ([]byte, error) {
 
 func sysMap(size int) ([]byte, error) { return mmap(-1, size, readWrite, anonymous) }
 
+func sysReserve(size int) ([]byte, error) { return mmap(-1, size, unix.PROT_NONE, anonymous) }
+
+func sysCommit(b []byte) error { return unix.Mprotect(b, readWrite) }
+
+func sysDecommit(b []byte) error { return replacePages(b, unix.PROT_NONE) }
+
+func sysDiscard(b []byte) error {
+	if sysDropPages(b) {
+		return nil
+	}
+	return replacePages(b, readWrite)
+}
+
+func sysRestore([]byte) error { return nil }
+
+// replacePages maps fresh pages over b in one step, so nobody else can take the addresses.
+func replacePages(b []byte, prot int) error {
+	_, err := unix.MmapPtr(-1, 0, pointer(b), uintptr(len(b)), prot, anonymous|unix.MAP_FIXED)
+	return err
+}
+
 func sysMapFile(fd uintptr, size int) ([]byte, error) {
 	return mmap(int(fd), roundUp(size, PageSize), unix.PROT_READ, unix.MAP_SHARED)
 }
 
 func sysUnmap(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) }
 
-// sysRetire replaces the pages in one step, so nobody else can take the addresses.
 func sysRetire(b []byte) (reserved bool, err error) {
-	if _, err := unix.MmapPtr(-1, 0, pointer(b), uintptr(len(b)), unix.PROT_NONE, anonymous|unix.MAP_FIXED); err != nil {
+	if sysDecommit(b) != nil {
 		// At the limit on mappings or addresses, only unmapping still works.
 		return false, sysUnmap(b)
 	}

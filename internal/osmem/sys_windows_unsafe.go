@@ -16,13 +16,32 @@ func bytesAt(addr uintptr, size int) []byte {
 	return unsafe.Slice((*byte)(unsafe.Add(nil, addr)), size)
 }
 
-func sysMap(size int) ([]byte, error) {
-	addr, err := windows.VirtualAlloc(0, uintptr(size), windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
+func virtualAlloc(addr uintptr, size int, kind uint32) ([]byte, error) {
+	addr, err := windows.VirtualAlloc(addr, uintptr(size), kind, windows.PAGE_READWRITE)
 	if err != nil {
 		return nil, err
 	}
 	return bytesAt(addr, size), nil
 }
+
+func sysMap(size int) ([]byte, error) {
+	return virtualAlloc(0, size, windows.MEM_RESERVE|windows.MEM_COMMIT)
+}
+
+func sysReserve(size int) ([]byte, error) { return virtualAlloc(0, size, windows.MEM_RESERVE) }
+
+func sysCommit(b []byte) error {
+	_, err := virtualAlloc(address(b), len(b), windows.MEM_COMMIT)
+	return err
+}
+
+func sysDecommit(b []byte) error {
+	return windows.VirtualFree(address(b), uintptr(len(b)), windows.MEM_DECOMMIT)
+}
+
+func sysDiscard(b []byte) error { return sysDecommit(b) }
+
+func sysRestore(b []byte) error { return sysCommit(b) }
 
 func sysMapFile(fd uintptr, size int) ([]byte, error) {
 	section, err := windows.CreateFileMapping(windows.Handle(fd), nil, windows.PAGE_READONLY, 0, 0, nil)
@@ -39,9 +58,7 @@ func sysMapFile(fd uintptr, size int) ([]byte, error) {
 
 func sysUnmap(b []byte) error { return windows.VirtualFree(address(b), 0, windows.MEM_RELEASE) }
 
-func sysRetire(b []byte) (reserved bool, err error) {
-	return true, windows.VirtualFree(address(b), uintptr(len(b)), windows.MEM_DECOMMIT)
-}
+func sysRetire(b []byte) (reserved bool, err error) { return true, sysDecommit(b) }
 
 // sysRetireFile cannot replace a view in one step, so another thread may win
 // the addresses.
