@@ -1,12 +1,18 @@
 package dtype
 
+import "reflect"
+
 // Element is the set of Go types that a typed view can hold. None contains a pointer, so all can live outside the Go
 // heap. int and uint are absent because their width depends on the machine.
+//
+// A type of your own counts as the type that it is built on, so "type Token int32" is int32. Those built on 8- and 16-bit
+// integers do not compile, because that is how other libraries define half-precision and fp8 numbers, which must not pass for
+// integers. view.OfDType shares a slice of them, given its dtype.
 type Element interface {
-	bool |
-		int8 | int16 | int32 | int64 |
-		uint8 | uint16 | uint32 | uint64 |
-		float32 | float64 | complex64 | complex128 |
+	~bool |
+		int8 | int16 | ~int32 | ~int64 |
+		uint8 | uint16 | ~uint32 | ~uint64 |
+		~float32 | ~float64 | ~complex64 | ~complex128 |
 		Float16 | BFloat16 | Float8E4M3 | Float8E5M2 | Float8E4M3FNUZ | Float8E5M2FNUZ | Float8E8M0
 }
 
@@ -51,7 +57,14 @@ func Of[T Element]() DType {
 		return F8E5M2FNUZ
 	case *Float8E8M0:
 		return F8E8M0
-	default:
+	case *Float8E5M2:
 		return F8E5M2
 	}
+	return underlying[reflect.TypeFor[T]().Kind()]
+}
+
+// underlying gives the tag of a named type by its kind.
+var underlying = [...]DType{
+	reflect.Bool: Bool, reflect.Int32: I32, reflect.Int64: I64, reflect.Uint32: U32, reflect.Uint64: U64,
+	reflect.Float32: F32, reflect.Float64: F64, reflect.Complex64: C64, reflect.Complex128: C128,
 }

@@ -3,6 +3,7 @@ package view
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -88,14 +89,33 @@ func (t *Tensor) bind(op string, r mem.Ref, dt dtype.DType, err error) error {
 }
 
 // Of returns a dense view that shares data, which must have exactly as many elements. One length may be -1.
+// T may be a type of your own, such as "type Token int32": see [dtype.Element].
 func Of[T dtype.Element](data []T, dims ...int) (v View[T], err error) {
-	if l := v.t.value().Layout(); slices.Contains(dims, -1) || l.SetDense(0, dims...) != nil || l.Len() != len(data) {
-		var s shape.Shape // there is a -1 to work out, or an error to word
-		s, err = shape.Infer(len(data), dims...)
-		*l = shape.Dense(s)
-	}
-	err = v.t.bind("of", tensor.Unmanaged(data), dtype.Of[T](), err)
+	err = v.t.bind("of", tensor.Unmanaged(data), dtype.Of[T](), v.t.setExactly(len(data), dims))
 	return v, err
+}
+
+// OfDType is [Of] for a type built on an 8- or 16-bit integer, whose meaning only the caller knows: another library's
+// half-precision or fp8 number, or a small integer of your own. dt must be as wide as T. [As] gives the result a static type.
+//
+//	t, err := view.OfDType([]float16.Float16{...}, dtype.F16, 2, 3)
+func OfDType[T ~int8 | ~int16 | ~uint8 | ~uint16](data []T, dt dtype.DType, dims ...int) (t Tensor, err error) {
+	if width := reflect.TypeFor[T]().Bits(); width != dt.Bits() {
+		return t, failed("of", fmt.Errorf("%s has %d bits, and %s has %d: %w", reflect.TypeFor[T](), width, dt, dt.Bits(), ErrDType))
+	}
+	err = t.bind("of", tensor.Unmanaged(data), dt, t.setExactly(len(data), dims))
+	return t, err
+}
+
+// setExactly gives t a dense layout of exactly n elements.
+func (t *Tensor) setExactly(n int, dims []int) error {
+	l := t.value().Layout()
+	if !slices.Contains(dims, -1) && l.SetDense(0, dims...) == nil && l.Len() == n {
+		return nil
+	}
+	s, err := shape.Infer(n, dims...) // there is a -1 to work out, or an error to word
+	*l = shape.Dense(s)
+	return err
 }
 
 // Over returns a dense view that shares part of data, from element offset. It is bounded by data's length, not its capacity.

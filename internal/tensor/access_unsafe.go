@@ -149,7 +149,7 @@ func Slice[T dtype.Element](t *Value, mode mem.Mode, gaps bool) ([]T, error) {
 }
 
 // Unmanaged returns a Go slice as a buffer.
-func Unmanaged[T dtype.Element](data []T) mem.Ref {
+func Unmanaged[T dtype.Element | ~int8 | ~int16 | ~uint8 | ~uint16](data []T) mem.Ref {
 	if len(data) == 0 {
 		return mem.Ref{}
 	}

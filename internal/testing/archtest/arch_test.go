@@ -120,3 +120,21 @@ func TestHostOnlyProgramIsStatic(t *testing.T) {
 		assert.Equal(t, "int8[2] [0 0]\n", string(out))
 	}
 }
+
+// Tensors describe themselves to these through encoding.TextMarshaler, so a program that logs otherwise does not link them.
+func TestHostOnlyProgramIsLight(t *testing.T) {
+	libraries(t, runtime.GOOS) // for the test cache
+	linked := strings.Fields(goCommand(t, nil, "list", "-deps", "./testdata/hostonly"))
+	require.Contains(t, linked, root+"view")
+	assert.NotContains(t, linked, "log/slog")
+	assert.NotContains(t, linked, "encoding/json")
+}
+
+func TestTypesBuiltOnNarrowIntegersDoNotCompile(t *testing.T) {
+	libraries(t, runtime.GOOS) // for the test cache
+	out, err := exec.Command("go", "build", "-o", os.DevNull, "./testdata/narrow").CombinedOutput()
+	require.Error(t, err)
+	for _, name := range []string{"half", "signedHalf", "fp8", "signedFP8"} {
+		assert.Contains(t, string(out), name+" does not satisfy dtype.Element")
+	}
+}
