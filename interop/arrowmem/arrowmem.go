@@ -23,8 +23,8 @@ import (
 // no errors: a refused allocation, or a slice that is not from this allocator, panics with an error as the value, and
 // changes nothing.
 type Allocator struct {
-	mu   sync.Mutex
 	from view.Allocator
+	mu   sync.Mutex        // guards live, and is never held during a call of from
 	live map[uintptr]block // by address
 }
 
@@ -39,7 +39,10 @@ type grower interface {
 	Grow(b view.Buffer, size int) (grown view.Buffer, ok bool)
 }
 
-var errUnknown = fmt.Errorf("the slice is not from this allocator, or was freed: %w", view.ErrFreed)
+var (
+	errUnknown = fmt.Errorf("the slice is not from this allocator, or was freed: %w", view.ErrFreed)
+	errZero    = fmt.Errorf("the Allocator is nil, or not from New: %w", shape.ErrInvalid)
+)
 
 // New returns an allocator over host or pinned memory from a. If a has the Grow method of an arena, buffers grow in place
 // when they can.
@@ -83,9 +86,12 @@ func (a *Allocator) Free(b []byte) {
 
 // resize returns at least size bytes that start with those of b.
 func (a *Allocator) resize(size int, b []byte) ([]byte, error) {
+	if a == nil || a.from == nil {
+		return nil, errZero
+	}
 	a.mu.Lock()
-	defer a.mu.Unlock()
 	old, known := a.live[address(b)]
+	a.mu.Unlock()
 	switch {
 	case size < 0:
 		return nil, shape.ErrInvalid
@@ -126,7 +132,7 @@ func (a *Allocator) extend(old block, size int) (data []byte, ok bool) {
 	if err != nil {
 		return nil, false
 	}
-	a.live[address(data)] = block{whole, data, old.release}
+	a.remember(block{whole, data, old.release})
 	return data, true
 }
 
@@ -141,8 +147,14 @@ func (a *Allocator) take(size int) (data []byte, err error) {
 	if err != nil {
 		return nil, errors.Join(err, b.whole.Free())
 	}
-	a.live[address(b.bytes)] = b
+	a.remember(b)
 	return b.bytes, nil
+}
+
+func (a *Allocator) remember(b block) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.live[address(b.bytes)] = b
 }
 
 // drop ends a block, which may be the zero value.
@@ -150,7 +162,9 @@ func (a *Allocator) drop(b block) error {
 	if b.release == nil {
 		return nil
 	}
+	a.mu.Lock()
 	delete(a.live, address(b.bytes))
+	a.mu.Unlock()
 	defer b.release()
 	if err := b.whole.Free(); !errors.Is(err, view.ErrFreed) { // the arena may have been closed first
 		return err
@@ -173,6 +187,9 @@ func (a *Allocator) Tensor(b []byte, dt dtype.DType) (view.Tensor, error) {
 }
 
 func (a *Allocator) find(b []byte) (view.Tensor, error) {
+	if a == nil || a.from == nil {
+		return view.Tensor{}, errZero
+	}
 	if len(b) == 0 {
 		v, err := view.Of([]byte{}, 0)
 		return v.Tensor(), err

@@ -113,3 +113,33 @@ func TestTensor(t *testing.T) {
 	mem.Free(b)
 	require.ErrorIs(t, part.Err(), view.ErrFreed)
 }
+
+func TestNilAndZeroAllocators(t *testing.T) {
+	for _, a := range []*Allocator{nil, {}} {
+		_, err := a.Tensor(make([]byte, 4), dtype.F32)
+		require.ErrorIs(t, err, shape.ErrInvalid)
+		require.PanicsWithError(t, "arrowmem: allocate 8 bytes: the Allocator is nil, or not from New: invalid argument", func() { a.Allocate(8) })
+	}
+}
+
+// evicting frees an Arrow buffer to make room, as a cache would.
+type evicting struct {
+	view.Allocator
+	evict func()
+}
+
+func (e *evicting) Allocate(size int) (view.Buffer, error) {
+	e.evict()
+	return e.Allocator.Allocate(size)
+}
+
+func TestTheArenaMayCallBack(t *testing.T) {
+	host := view.Must(arena.New(arena.Options{}))
+	defer host.Close()
+	from := &evicting{host, func() {}}
+	a := view.Must(New(from))
+	old := a.Allocate(64)
+	from.evict = func() { a.Free(old) }
+	a.Free(a.Allocate(64))
+	require.Zero(t, host.Stats().Live)
+}

@@ -73,6 +73,9 @@ func checkDevice(dev *hostdev.Device) error {
 // Do calls work on a locked thread with the device's context current, as most of cu's functions need, and returns its
 // error as it is. The thread then has the context that it had before.
 func Do(dev *hostdev.Device, work func() error) (err error) {
+	if work == nil {
+		return failed("do", fmt.Errorf("the function is nil: %w", shape.ErrInvalid))
+	}
 	context, err := Context(dev)
 	if err != nil {
 		return err
@@ -113,7 +116,7 @@ func Run(s *hostdev.Stream, reads, writes []view.Tensor, launch func(l Launch) e
 	switch {
 	case s == nil || launch == nil:
 		return failed("run", fmt.Errorf("the stream or the function is nil: %w", shape.ErrInvalid))
-	case s.Device().Emulator() != nil:
+	case s.Device() != nil && s.Device().Emulator() != nil:
 		return failed("run", errEmulated)
 	}
 	return s.Run(reads, writes, func(l hostdev.Launch) error {

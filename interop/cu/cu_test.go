@@ -195,16 +195,18 @@ func TestRefusals(t *testing.T) {
 	require.Zero(t, dev.Stats().Waiting, "a refusal keeps no hold")
 
 	require.ErrorContains(t, tmcu.Run(view.Must(emulated.NewStream()), nil, nil, never), "emulated")
-	require.ErrorContains(t, tmcu.Do(emulated, nil), "emulated")
+	idle := func() error { return nil }
+	require.ErrorContains(t, tmcu.Do(emulated, idle), "emulated")
 	_, err = tmcu.BorrowStream(emulated, cu.NoStream)
 	require.ErrorContains(t, err, "emulated")
-	require.ErrorIs(t, tmcu.Do(nil, nil), shape.ErrInvalid)
+	require.ErrorIs(t, tmcu.Do(nil, idle), shape.ErrInvalid)
+	require.ErrorIs(t, tmcu.Do(dev, nil), shape.ErrInvalid)
 	require.ErrorIs(t, tmcu.Run(nil, nil, nil, never), shape.ErrInvalid)
 	_, err = tmcu.Borrow(cu.CUContext{})
 	require.Error(t, err)
 
 	require.NoError(t, dev.Close())
-	require.ErrorIs(t, tmcu.Do(dev, nil), arena.ErrClosed)
+	require.ErrorIs(t, tmcu.Do(dev, idle), arena.ErrClosed)
 	_, err = tmcu.Stream(s)
 	require.ErrorIs(t, err, arena.ErrClosed)
 }

@@ -117,3 +117,12 @@ func TestWaitsAndHolds(t *testing.T) {
 	_, _, err = gonum.Dense(v)
 	require.ErrorIs(t, err, view.ErrFreed)
 }
+
+func TestNilAndZeroValues(t *testing.T) {
+	for _, m := range []mat.RawMatrixer{nil, (*mat.Dense)(nil)} {
+		_, err := gonum.View(m)
+		require.ErrorIs(t, err, shape.ErrInvalid)
+	}
+	_, _, err := gonum.Dense(view.View[float64]{})
+	require.ErrorIs(t, err, shape.ErrInvalid)
+}

@@ -44,8 +44,8 @@ func Dense[T Element](v view.View[T]) (d *tensor.Dense, release func(), err erro
 // since the view would show what the mask hides.
 func View[T Element](d *tensor.Dense) (v view.View[T], err error) {
 	switch {
-	case d == nil:
-		err = fmt.Errorf("the tensor is nil: %w", shape.ErrInvalid)
+	case d == nil || d.Dtype().Type == nil:
+		err = fmt.Errorf("the tensor is nil or the zero value: %w", shape.ErrInvalid)
 	case d.Dtype().Type != reflect.TypeFor[T]():
 		err = fmt.Errorf("the tensor is of %v, not %v: %w", d.Dtype().Type, reflect.TypeFor[T](), view.ErrDType)
 	case !d.IsNativelyAccessible():

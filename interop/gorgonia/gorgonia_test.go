@@ -120,3 +120,10 @@ func TestWaitsAndHolds(t *testing.T) {
 	_, _, err = gorgonia.Dense(v)
 	require.ErrorIs(t, err, view.ErrFreed)
 }
+
+func TestZeroValues(t *testing.T) {
+	_, err := gorgonia.View[float32](new(tensor.Dense))
+	require.ErrorIs(t, err, shape.ErrInvalid)
+	_, _, err = gorgonia.Dense(view.View[float32]{})
+	require.ErrorIs(t, err, shape.ErrInvalid)
+}
