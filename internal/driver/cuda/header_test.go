@@ -135,7 +135,7 @@ func TestHeaderAgreesOnArgumentCounts(t *testing.T) {
 	f := facts{}
 	call := func(name string, args int) {
 		if name != undeclared {
-			f[fmt.Sprintf("sizeof(%s(%s))", strings.NewReplacer("Async12", "Async", "Async13", "Async").Replace(name), strings.Repeat(",0", args)[1:])] = 4
+			f[fmt.Sprintf("sizeof(%s(%s))", strings.NewReplacer("Async12", "Async", "Async13", "Async").Replace(name), strings.TrimPrefix(strings.Repeat(",0", args), ","))] = 4
 		}
 	}
 	// These are called through a variable.

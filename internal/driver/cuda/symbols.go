@@ -52,6 +52,7 @@ const (
 	cuMemsetD2D8Async
 
 	cuDevicePrimaryCtxGetState
+	cuCtxSynchronize
 	cuMemcpy3DPeerAsync
 	cuMemcpyBatchAsync12
 	cuMemcpyBatchAsync13
@@ -111,6 +112,7 @@ var names = [symbols]string{
 	cuMemsetD8Async:                   "cuMemsetD8Async",
 	cuMemsetD2D8Async:                 "cuMemsetD2D8Async",
 	cuDevicePrimaryCtxGetState:        "cuDevicePrimaryCtxGetState",
+	cuCtxSynchronize:                  "cuCtxSynchronize",
 	cuMemcpy3DPeerAsync:               "cuMemcpy3DPeerAsync",
 	cuMemcpyBatchAsync12:              "cuMemcpyBatchAsync",
 	cuMemcpyBatchAsync13:              "cuMemcpyBatchAsync_v2",

@@ -123,6 +123,7 @@ static int admit(int needs) {
 // One translation unit keeps everything but the API private.
 #include "memory.c"
 #include "queue.c"
+#include "synchronize.c"
 #include "virtual.c"
 #include "copy.c"
 #include "context.c"
