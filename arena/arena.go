@@ -29,7 +29,7 @@ var (
 	// ErrNoMemory matches an allocation that the limit or the source refused. The arena stays usable.
 	ErrNoMemory = osmem.ErrNoMemory
 	// ErrClosed matches the use of an arena, scope, stream or device after its Close.
-	ErrClosed = errors.New("already closed")
+	ErrClosed = mem.ErrClosed
 )
 
 // Options configure an arena. The zero value gives one over anonymous memory, with no limit.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
@@ -80,10 +81,9 @@ func (a *Arena) usage() usage {
 
 // vigil is the wait of one refused request. It polls, because whichever stream finishes first must end it, and so must a Free.
 type vigil struct {
-	backoff mem.Backoff
-	idle    int         // pauses since a transfer was last seen
-	wave    []mem.Fence // what was in flight when the last wave ended, and still is
-	waves   int
+	idle  int         // pauses since a transfer was last seen
+	wave  []mem.Fence // what was in flight when the last wave ended, and still is
+	waves int
 }
 
 // weary reports that the request has seen out its last wave.
@@ -109,11 +109,11 @@ func (v *vigil) await(a *Arena, need int, before usage) bool {
 			return false
 		}
 		for _, f := range a.pending() {
-			if f.Lane.Poll() == nil {
+			if f.Timeline.Poll() == nil {
 				v.idle = 0
 			}
 		}
-		if v.backoff.Pause(); now.frees != before.frees {
+		if time.Sleep(10 * time.Microsecond); now.frees != before.frees {
 			v.idle++
 			return true
 		}

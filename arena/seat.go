@@ -30,11 +30,11 @@ func (c *cache) unpark(r *mem.Ref, size int) bool {
 	if l == nil {
 		return false
 	}
-	ticket, ok := l.Parked()
+	ticket, ok := l.Reusable()
 	if !ok || l.seated.Load() != int64(size) { // the ticket vouches for what is read between the two calls
 		return false
 	}
-	gen, ok := l.Unpark(ticket)
+	gen, ok := l.Reuse(ticket)
 	if ok {
 		r.Set(&l.Block, gen, &l.region, size)
 	}
@@ -53,14 +53,14 @@ func (c *cache) offerSeat(a *Arena, l *lease) {
 	}
 	l.seat = s
 	l.seated.Store(int64(l.size))
-	l.Stick()
+	l.EnableFastReuse()
 	s.Store(l)
 }
 
 // unseat brings the books up to date with l, and reports whether it was free. It is then the caller's to put away. c is locked.
 func (c *cache) unseat(l *lease) (free bool) {
 	var rounds int64
-	l.gen, rounds, free = l.Unstick(l.gen)
+	l.gen, rounds, free = l.DisableFastReuse(l.gen)
 	l.seat.Store(nil)
 	l.seat = nil
 	c.allocs += rounds
@@ -78,7 +78,7 @@ func (c *cache) unseat(l *lease) (free bool) {
 func (c *cache) collect(a *Arena) {
 	for k := range c.seats {
 		if l := c.seats[k].Load(); l != nil {
-			if _, free := l.Parked(); free && c.unseat(l) {
+			if _, free := l.Reusable(); free && c.unseat(l) {
 				c.put(a, l, a.round(l.size))
 			}
 		}

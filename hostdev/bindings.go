@@ -9,7 +9,6 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/engine"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -82,7 +81,7 @@ type Bindings struct {
 	reads, writes []view.Tensor // the device sides, as Run declares them
 	request       uint64        // numbers the one that may be used
 	results       bool          // some slot may be produced
-	pairs         []engine.Pair // of the latest transfer
+	pairs         []pair        // of the latest transfer
 	moving        []*slot       // whose pairs those are
 
 	closed atomic.Bool // set under mu

@@ -1,11 +1,11 @@
 package hostdev
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/engine"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
@@ -204,9 +204,9 @@ func (r Request) transfer(s *Stream, direction driver.Direction, wait bool) erro
 	}
 	b := r.bindings
 	b.gather(role)
-	last, culprit, err := s.queue.TransferAll(direction, b.pairs)
-	if err == nil && wait && last.Lane != nil {
-		err = last.Lane.Wait(last.Seq)
+	last, culprit, err := s.transferAll(context.Background(), direction, b.pairs)
+	if err == nil && wait {
+		err = last.Wait(context.Background())
 	}
 	for _, o := range b.moving {
 		if o.done &^= undone; err == nil {
@@ -230,7 +230,7 @@ func (b *Bindings) gather(role Role) {
 		if role == Out {
 			dst, src = &s.result().host, &s.result().device
 		}
-		b.pairs = append(b.pairs, engine.Pair{Dst: *inside(dst), Src: tensor.Padded(src.Padded())})
+		b.pairs = append(b.pairs, pair{Dst: *inside(dst), Src: tensor.Padded(src.Padded())})
 		b.moving = append(b.moving, s)
 	}
 }

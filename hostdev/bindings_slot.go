@@ -202,7 +202,7 @@ func (s *slot) forget() {
 	}
 	for _, d := range [...]*side{&s.host, &s.device} {
 		if t := inside(&d.whole); d.owned && !t.Ref().Quiet() && t.Ref().Hold() == nil {
-			t.Settle(nil)
+			t.Settle(nil, nil)
 			t.Ref().Drop()
 		}
 	}

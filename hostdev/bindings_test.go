@@ -234,8 +234,8 @@ func TestBindingsRefuseBadRequests(t *testing.T) {
 			require.ErrorIs(t, err, hostdev.ErrUnknownName)
 		}
 		require.ErrorIs(t, errorOf(hostdev.Input[float32](q, "x", 1, 1)), view.ErrDType)
-		require.ErrorIs(t, q.Upload(nil), shape.ErrInvalid)
-		require.ErrorIs(t, q.Run(nil, noKernel), shape.ErrInvalid)
+		require.ErrorIs(t, q.Upload(nil), view.ErrInvalid)
+		require.ErrorIs(t, q.Run(nil, noKernel), view.ErrInvalid)
 		if r.Controlled() {
 			require.ErrorIs(t, q.Upload(view.Must(r.Second().NewStream())), view.ErrLocation)
 		}

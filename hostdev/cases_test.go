@@ -1,6 +1,7 @@
 package hostdev_test
 
 import (
+	"context"
 	"errors"
 	"os"
 	"slices"
@@ -225,10 +226,10 @@ func TestMistakesAreErrorsAndChangeNothing(t *testing.T) {
 			{hostdev.Upload(r.S, ints, h), view.ErrDType, "destination int32, source float32"},
 			{hostdev.Copy(r.S, d, ints), view.ErrDType, "hostdev: copy: "},
 			{hostdev.Download(r.S, h, complexes, hostdev.Convert), view.ErrDType, "hostdev: download: "},
-			{hostdev.Upload(r.S, d, h, 7), shape.ErrInvalid, "option 7"},
-			{hostdev.Upload(nil, d, h), shape.ErrInvalid, "nil"},
-			{hostdev.ZeroAsync(nil, d), shape.ErrInvalid, "nil"},
-			{r.S.Run(nil, nil, nil), shape.ErrInvalid, "nil"},
+			{hostdev.Upload(r.S, d, h, view.WithContext(*new(context.Context))), view.ErrInvalid, "context is nil"},
+			{hostdev.Upload(nil, d, h), view.ErrInvalid, "nil"},
+			{hostdev.ZeroAsync(nil, d), view.ErrInvalid, "nil"},
+			{r.S.Run(nil, nil, nil), view.ErrInvalid, "nil"},
 			{hostdev.Upload(r.S, d, view.Tensor{}), shape.ErrInvalid, "source"},
 			{hostdev.Upload(r.S, h, h), view.ErrLocation, "destination: float32[2,2] is in pinned memory"},
 			{hostdev.Upload(r.S, d, d), view.ErrLocation, "source"},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,10 +14,9 @@ import (
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/cuda"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
-	"github.com/tensormem/tensormem/internal/engine"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/pin"
-	"github.com/tensormem/tensormem/shape"
-	"github.com/tensormem/tensormem/view"
+	"github.com/tensormem/tensormem/internal/stream"
 )
 
 // Errors match these under [errors.Is], besides those of packages view, shape and arena.
@@ -28,10 +28,6 @@ var (
 	// ErrPinned means that some of the memory given to [Pin] is pinned already.
 	ErrPinned = driver.ErrRegistered
 )
-
-// DriverError is a failed call of the driver, for [errors.As] with a pointer to it. Its fields are Call, the function's name,
-// and Code, its CUresult.
-type DriverError = driver.Error
 
 // failed names the operation in an error, and passes nil through.
 func failed(op string, err error) error {
@@ -50,12 +46,20 @@ type Info struct {
 	DriverVersion int   // 1000 times the major version plus 10 times the minor
 	CanPin        bool  // whether [Pin] works
 	BatchCopies   bool  // whether [Bindings] can send all inputs in one driver call
+	CanGrow       bool  // whether tensors can grow in place
 	Emulated      bool
+
+	// Why each of the above is false, for people.
+	WhyNoPin, WhyNoBatch, WhyNoGrow string
 }
 
 func describe(i driver.Info, d driver.Driver) Info {
 	_, fake := d.(emulated.Driver)
-	return Info{i.Ordinal, i.Name, i.Memory, i.NUMANode, d.Version(), i.Register, i.Batch, fake}
+	return Info{
+		Ordinal: i.Ordinal, Name: i.Name, Memory: i.Memory, NUMANode: i.NUMANode, DriverVersion: d.Version(),
+		CanPin: i.Register, BatchCopies: i.Batch, CanGrow: i.Virtual, Emulated: fake,
+		WhyNoPin: i.WhyNoRegister, WhyNoBatch: i.WhyNoBatch, WhyNoGrow: i.WhyNoVirtual,
+	}
 }
 
 // Devices lists the CUDA devices. Where there is none, the error matches [ErrNoDevice] and says why.
@@ -81,14 +85,20 @@ func Devices() ([]Info, error) {
 // Device is an open device, and a [view.Allocator] of its memory. It is safe for concurrent use.
 type Device struct {
 	pinHook
-	engine *engine.Device
-	memory *arena.Arena
-	failIn atomic.Int64 // allocations until the one that an Emulator fails
+	streams  *stream.Device
+	id       mem.DeviceID
+	maxPitch int
+	filler   *Stream // zeroes new tensors, so that they wait for no other work
+
+	memory, staging *arena.Arena
+	packing         atomic.Int32 // calls that are staging now
+	failIn          atomic.Int64 // allocations until the one that an Emulator fails
 
 	closing sync.Mutex // held throughout Close
 	mu      sync.Mutex
 	closed  bool
-	made    []io.Closer // what Close must close first
+	made    map[io.Closer]int // what Close must close first, numbered in the order of making
+	adopted int
 }
 
 // pinHook makes a Device a pinned.Target.
@@ -122,63 +132,42 @@ func open(context driver.Context, err error) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := new(Device)
-	if d.engine, err = engine.Open(context); err != nil {
-		return nil, failed("open", err)
+	info := context.Info()
+	d := &Device{streams: stream.NewDevice(context), maxPitch: info.MaxPitch, made: map[io.Closer]int{}}
+	d.id = mem.DeviceID{Driver: context.Driver(), Ordinal: info.Ordinal, Context: context.Handle()}
+	if err = d.openMemory(); err == nil {
+		d.filler, err = d.newStream()
 	}
-	d.memory = d.engine.Memory()
-	d.pinHook = pin.NewHook(func(o arena.Options) (*arena.Arena, error) { return d.newArena(o, view.Pinned) })
+	if err != nil {
+		return nil, failed("open", errors.Join(err, d.streams.Close())) // the arenas have no slab yet
+	}
 	return d, nil
 }
 
-// Info describes the device.
+var errNoDevice = fmt.Errorf("the device is nil, or was not opened: %w", mem.ErrInvalid)
+
+// check fails for a nil or zero Device.
+func (d *Device) check() error {
+	if d == nil || d.streams == nil {
+		return errNoDevice
+	}
+	return nil
+}
+
+// Info describes the device as it is now: what the driver has refused since it was opened is off.
 func (d *Device) Info() Info {
-	return describe(d.engine.Context().Info(), d.engine.Context().Driver())
+	if d.check() != nil {
+		return Info{}
+	}
+	return describe(d.streams.Context().Info(), d.streams.Context().Driver())
 }
 
 // Context is the CUcontext, to hand to another library. It is valid until Close.
-func (d *Device) Context() uintptr { return d.engine.Context().Handle() }
-
-// Available is the device's memory, in bytes, that no process has allocated.
-func (d *Device) Available() (int64, error) {
-	size, err := d.engine.Available()
-	return size, failed("available memory", err)
-}
-
-// Allocate implements [view.Allocator], from an arena of device memory that has no limit.
-func (d *Device) Allocate(size int) (view.Buffer, error) {
-	if err := cmp.Or(d.engine.Lost(), d.injected(size)); err != nil {
-		return view.Buffer{}, failed("allocate", err)
+func (d *Device) Context() uintptr {
+	if d.check() != nil {
+		return 0
 	}
-	return d.memory.Allocate(size)
-}
-
-// Stats gives the figures of the arena behind [Device.Allocate].
-func (d *Device) Stats() arena.Stats { return d.memory.Stats() }
-
-// StagingStats gives the figures of the pinned memory that transfers are staged through.
-func (d *Device) StagingStats() arena.Stats { return d.engine.Staging().Stats() }
-
-// Trim gives back the idle slabs of device memory and of staging.
-func (d *Device) Trim() error { return errors.Join(d.memory.Trim(), d.engine.Staging().Trim()) }
-
-// NewArena returns another arena of the device's memory, with a limit, name or reserve of its own.
-func (d *Device) NewArena(o arena.Options) (*arena.Arena, error) {
-	if o.Source != nil {
-		return nil, failed("new arena", fmt.Errorf("the device supplies the slabs, so Options.Source must be nil: %w", shape.ErrInvalid))
-	}
-	return d.newArena(o, view.Device)
-}
-
-func (d *Device) newArena(o arena.Options, location view.Location) (a *arena.Arena, err error) {
-	o.Source = d.engine.Source(location, func() { d.forget(a) })
-	if a, err = arena.New(o); err != nil {
-		return nil, err
-	}
-	if err := d.adopt(a); err != nil {
-		return nil, failed("new arena", err)
-	}
-	return a, nil
+	return d.id.Context
 }
 
 // adopt makes Close close c. If it is too late for that, c is closed now.
@@ -186,11 +175,12 @@ func (d *Device) adopt(c io.Closer) error {
 	d.mu.Lock()
 	closed := d.closed
 	if !closed {
-		d.made = append(d.made, c)
+		d.adopted++
+		d.made[c] = d.adopted
 	}
 	d.mu.Unlock()
 	if closed {
-		return errors.Join(engine.ErrDeviceClosed, c.Close())
+		return errors.Join(stream.ErrDeviceClosed, c.Close())
 	}
 	return nil
 }
@@ -198,12 +188,15 @@ func (d *Device) adopt(c io.Closer) error {
 func (d *Device) forget(c io.Closer) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.made = slices.DeleteFunc(d.made, func(other io.Closer) bool { return other == c })
+	delete(d.made, c)
 }
 
 // Close closes the streams, arenas, bindings and pinnings that were made from the device, which waits for their transfers and
 // makes their views stale, and then the device. Closing again does nothing, so deferred calls are safe in any order.
 func (d *Device) Close() error {
+	if d.check() != nil {
+		return nil
+	}
 	d.closing.Lock()
 	defer d.closing.Unlock()
 	d.mu.Lock()
@@ -215,12 +208,13 @@ func (d *Device) Close() error {
 	}
 	// Streams go first: once they have drained, no memory waits for them.
 	var errs []error
+	newestFirst := slices.SortedFunc(maps.Keys(made), func(a, b io.Closer) int { return cmp.Compare(made[b], made[a]) })
 	for _, streams := range []bool{true, false} {
-		for _, c := range slices.Backward(made) {
-			if _, stream := c.(*Stream); stream == streams {
+		for _, c := range newestFirst {
+			if _, isStream := c.(*Stream); isStream == streams {
 				errs = append(errs, c.Close())
 			}
 		}
 	}
-	return errors.Join(append(errs, failed("close", d.engine.Close()))...)
+	return errors.Join(append(errs, failed("close", errors.Join(d.filler.queue.Close(), d.closeMemory(), d.streams.Close())))...)
 }

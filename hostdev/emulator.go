@@ -16,7 +16,10 @@ type Emulator struct {
 
 // Emulator returns the controls of a device from [OpenEmulated], or nil for any other.
 func (d *Device) Emulator() *Emulator {
-	if context, ok := d.engine.Context().(*emulated.Context); ok {
+	if d.check() != nil {
+		return nil
+	}
+	if context, ok := d.streams.Context().(*emulated.Context); ok {
 		return &Emulator{d, context}
 	}
 	return nil

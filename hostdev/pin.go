@@ -1,8 +1,11 @@
 package hostdev
 
 import (
+	"fmt"
+	"sync"
+
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/engine"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
@@ -12,8 +15,9 @@ import (
 // The memory is kept alive while it is pinned. Pinning costs about a millisecond, so it suits memory that is used again and
 // again. Memory that is pinned already gives [ErrPinned], and more than the driver can lock gives arena.ErrNoMemory.
 //
-// From then on data is a raw slice of v: transfers are ordered with v and the views derived from it, and with nothing else.
-// unpin makes those stale, waits for their transfers, and unlocks the memory; so does closing the device. Free does nothing.
+// From then on data is a raw slice of v. Other views of data are ordered with v's transfers, but are staged themselves. unpin
+// makes v and the views derived from it stale, waits for the calls and transfers that use them, and unlocks the memory; so does
+// closing the device. Free does nothing.
 func Pin[T dtype.Element](d *Device, data []T) (v view.View[T], unpin func() error, err error) {
 	return pinSlice(d, data, false)
 }
@@ -23,33 +27,67 @@ func PinReadOnly[T dtype.Element](d *Device, data []T) (v view.View[T], unpin fu
 	return pinSlice(d, data, true)
 }
 
-// pinning is closed by its user or by its device.
+// pinning is a caller's memory, page-locked where it is. Its user or its device closes it.
 type pinning struct {
-	*engine.Pinning
 	device *Device
+	ref    mem.Ref
+
+	mu         sync.Mutex
+	unregister func() error // nil for an empty slice
 }
 
+func pinSlice[T dtype.Element](d *Device, data []T, readOnly bool) (v view.View[T], unpin func() error, err error) {
+	p, err := d.pin(tensor.Unmanaged(data), readOnly)
+	if err != nil {
+		return v, nil, failed("pin", err)
+	}
+	whole := view.Must(shape.New(len(data)))
+	t, err := view.FromBuffer(view.Buffer(p.ref.Borrow(0, p.ref.Size())), dtype.Of[T](), shape.Dense(whole))
+	if err != nil {
+		return v, nil, err // the device was closed meanwhile, and has unpinned it
+	}
+	return view.Must(view.As[T](t)), p.Close, nil
+}
+
+func (d *Device) pin(r mem.Ref, readOnly bool) (p *pinning, err error) {
+	if err := d.check(); err != nil {
+		return nil, err
+	}
+	p = &pinning{device: d}
+	if r.Size() > 0 {
+		if p.unregister, err = d.register(r.Pointer(), r.Size(), readOnly); err != nil {
+			return nil, fmt.Errorf("%d bytes at %#x: %w", r.Size(), r.Address(), err)
+		}
+	}
+	origin := &mem.Origin{Name: "pinned in place"}
+	origin.Device.Store(&d.id)
+	p.ref = mem.Foreign(origin, mem.Region{Location: mem.Pinned, Pointer: r.Pointer()}, r.Size(), func() {
+		_ = p.unlock() // Close tries again, and reports it
+	})
+	if readOnly {
+		p.ref.SetReadOnly()
+	}
+	p.ref.ListPinned()
+	return p, d.adopt(p)
+}
+
+// Close waits for whatever uses the memory, and unlocks it. An outside hold puts the unlocking off until it ends.
 func (p *pinning) Close() error {
-	err := p.Pinning.Close()
+	err := p.ref.Close()
+	if err == nil && p.ref.Block().Unheld() {
+		err = p.unlock() // whoever dropped the last hold may not have got this far yet
+	}
 	if err == nil {
 		p.device.forget(p)
 	}
 	return failed("unpin", err)
 }
 
-func pinSlice[T dtype.Element](d *Device, data []T, readOnly bool) (v view.View[T], unpin func() error, err error) {
-	locked, err := d.engine.Pin(tensor.Unmanaged(data), readOnly)
-	if err != nil {
-		return v, nil, failed("pin", err)
+func (p *pinning) unlock() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ref.UnlistPinned(); p.unregister == nil {
+		return nil
 	}
-	p := &pinning{locked, d}
-	if err := d.adopt(p); err != nil {
-		return v, nil, failed("pin", err)
-	}
-	whole := view.Must(shape.New(len(data)))
-	t, err := view.FromBuffer(view.Buffer(locked.Ref()), dtype.Of[T](), shape.Dense(whole))
-	if err != nil {
-		return v, nil, err // the device was closed meanwhile, and has unpinned it
-	}
-	return view.Must(view.As[T](t)), p.Close, nil
+	return p.unregister()
 }

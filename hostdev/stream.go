@@ -1,35 +1,58 @@
 package hostdev
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"sync/atomic"
 
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/engine"
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/stream"
+	"github.com/tensormem/tensormem/internal/tensor"
 )
 
 // Stream is a queue of work on one device, which runs in order. It is safe for concurrent use.
 type Stream struct {
 	device *Device
-	queue  *engine.Queue
+	queue  *stream.Queue
+
+	uploaded, downloaded, copied, staged, calls, fills atomic.Int64
+}
+
+var errNoStream = fmt.Errorf("the stream is nil, or was not made by a device: %w", mem.ErrInvalid)
+
+// check fails for a nil or zero Stream.
+func (s *Stream) check() error {
+	if s == nil || s.queue == nil {
+		return errNoStream
+	}
+	return nil
 }
 
 // NewStream makes a stream. It is not ordered with CUDA's default stream.
-func (d *Device) NewStream() (*Stream, error) {
-	q, err := d.engine.NewQueue()
-	return d.stream("new stream", q, err)
+func (d *Device) NewStream() (*Stream, error) { return d.adoptStream("new stream", d.newStream) }
+
+func (d *Device) newStream() (*Stream, error) {
+	q, err := d.streams.NewQueue()
+	return &Stream{device: d, queue: q}, err
 }
 
 // BorrowStream queues work on another library's CUstream, which must be of the device's context and outlive the result.
 // 0 is the default stream. Close leaves the CUstream alive. The per-thread stream is refused, and so is any use during a
 // graph capture.
 func (d *Device) BorrowStream(handle uintptr) (*Stream, error) {
-	q, err := d.engine.BorrowQueue(driver.Stream(handle))
-	return d.stream("borrow stream", q, err)
+	return d.adoptStream("borrow stream", func() (*Stream, error) {
+		q, err := d.streams.BorrowQueue(driver.Stream(handle))
+		return &Stream{device: d, queue: q}, err
+	})
 }
 
-func (d *Device) stream(op string, q *engine.Queue, err error) (*Stream, error) {
-	s := &Stream{d, q}
+func (d *Device) adoptStream(op string, open func() (*Stream, error)) (*Stream, error) {
+	if err := d.check(); err != nil {
+		return nil, failed(op, err)
+	}
+	s, err := open()
 	if err == nil {
 		err = d.adopt(s)
 	}
@@ -40,11 +63,21 @@ func (d *Device) stream(op string, q *engine.Queue, err error) (*Stream, error) 
 }
 
 // Device is the stream's device.
-func (s *Stream) Device() *Device { return s.device }
+func (s *Stream) Device() *Device {
+	if s == nil {
+		return nil
+	}
+	return s.device
+}
 
 // Handle is the CUstream, valid until Close. Work queued on it directly is ordered with this stream's, but nothing else knows
 // which memory it uses: prefer [Stream.Run].
-func (s *Stream) Handle() uintptr { return uintptr(s.queue.Expose()) }
+func (s *Stream) Handle() uintptr {
+	if s.check() != nil {
+		return 0
+	}
+	return uintptr(s.queue.Expose())
+}
 
 // StreamStats counts what a stream has queued.
 type StreamStats struct {
@@ -57,20 +90,34 @@ type StreamStats struct {
 }
 
 // Stats returns the stream's counts.
-func (s *Stream) Stats() StreamStats { return StreamStats(s.queue.Counts()) }
+func (s *Stream) Stats() StreamStats {
+	if s == nil {
+		return StreamStats{}
+	}
+	return StreamStats{
+		Uploaded: s.uploaded.Load(), Downloaded: s.downloaded.Load(), Copied: s.copied.Load(), Staged: s.staged.Load(),
+		Calls: s.calls.Load(), Fills: s.fills.Load(),
+	}
+}
 
 // Sync waits for everything queued so far. If ctx ends first it returns ctx's error, and the work goes on: its memory stays
 // busy, and checked access still waits for it.
 func (s *Stream) Sync(ctx context.Context) error {
+	if err := cmp.Or(s.check(), tensor.CheckContext(ctx)); err != nil {
+		return failed("sync", err)
+	}
 	f, err := s.queue.Mark()
 	if err == nil {
-		err = engine.Wait(ctx, f)
+		err = f.Wait(ctx)
 	}
 	return failed("sync", err)
 }
 
 // Close waits for the stream's work and destroys it. Closing again does nothing.
 func (s *Stream) Close() error {
+	if s.check() != nil {
+		return nil
+	}
 	err := s.queue.Close()
 	s.device.forget(s)
 	return failed("close stream", err)
@@ -82,21 +129,35 @@ type Event struct{ fence mem.Fence }
 
 // Record returns an event that happens when everything queued so far has finished.
 func (s *Stream) Record() (Event, error) {
+	if err := s.check(); err != nil {
+		return Event{}, failed("record", err)
+	}
 	f, err := s.queue.Mark()
 	return Event{f}, failed("record", err)
 }
 
-// After makes the stream's later work wait for e, which may be another device's, without making the caller wait. Transfers and
-// [Stream.Run] order themselves; this is for work that they cannot see.
-func (s *Stream) After(e Event) error { return failed("wait for event", s.queue.After(e.fence)) }
+// After makes the stream's later work wait for e, which may be another device's. Transfers and [Stream.Run] order themselves;
+// this is for work that they cannot see. The caller waits only if one device is emulated and the other is not, and
+// [view.WithContext] ends that.
+func (s *Stream) After(e Event, options ...Option) error {
+	ctx, err := contextOf(options)
+	if err = cmp.Or(s.check(), err); err == nil {
+		err = s.queue.After(ctx, e.fence)
+	}
+	return failed("wait for event", err)
+}
 
 // Done reports whether the event has happened, without waiting.
 func (e Event) Done() (bool, error) {
-	done, err := engine.Done(e.fence)
+	done, err := stream.Done(e.fence)
 	return done, failed("query event", err)
 }
 
 // Wait returns when the event has happened, or with ctx's error if that ends first.
 func (e Event) Wait(ctx context.Context) error {
-	return failed("wait for event", engine.Wait(ctx, e.fence))
+	err := tensor.CheckContext(ctx)
+	if err == nil {
+		err = e.fence.Wait(ctx)
+	}
+	return failed("wait for event", err)
 }

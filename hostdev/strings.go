@@ -64,7 +64,7 @@ func (t stringTransfer) run(a view.Allocator, src strtensor.Tensor) (dst strtens
 	toOffsets, errOffsets := view.UninitTensor(a, stored.DType(), count)
 	if err = cmp.Or(errText, errOffsets); err == nil {
 		from := text.Padded()
-		err = t.stream.transfer(t.direction, &toText, &from, nil, true)
+		err = transfer(t.stream, t.direction, &toText, &from, nil, true)
 	}
 	if err == nil {
 		err = t.storeOffsets(toOffsets, view.Must(view.Over(bounds, 0, count)))

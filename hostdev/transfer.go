@@ -1,20 +1,21 @@
 package hostdev
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/tensor"
-	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
 // Option changes a transfer.
-type Option uint8
+type Option = view.Option
 
 // Convert lets the dtypes differ, and converts as [view.Convert] does while staging. The device's dtype is what crosses the
 // bus. A value that cannot be converted is found before anything is written.
-const Convert Option = 1
+var Convert = Option(tensor.Converting())
 
 // Upload copies src, in host or pinned memory, to dst on the stream's device, and returns when the data has arrived. Their
 // shapes must be equal, and so must their dtypes without [Convert].
@@ -45,49 +46,56 @@ func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, optio
 // It launches no kernel, so it cannot convert, and a pair of layouts that no 3D copy describes takes many driver calls: one for
 // each row of a transposition, and about 2*sqrt(n) for a reversal of n elements. An overlap takes a temporary from the device's
 // arena, of the source's size, and a reversal one of about twice that. Where there is no room, a reversal takes n calls instead.
-func Copy[D view.Operand, S view.Source](s *Stream, dst D, src S) error {
-	return transfer(s, driver.DeviceToDevice, &dst, &src, nil, true)
+func Copy[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
+	return transfer(s, driver.DeviceToDevice, &dst, &src, options, true)
 }
 
 // CopyAsync is [Copy], but returns once the copy is queued.
-func CopyAsync[D view.Operand, S view.Source](s *Stream, dst D, src S) error {
-	return transfer(s, driver.DeviceToDevice, &dst, &src, nil, false)
-}
-
-// ZeroAsync queues the zeroing of a tensor on the stream's device.
-func ZeroAsync[D view.Operand](s *Stream, dst D) error {
-	if s == nil {
-		return failed("zero", errNoStream)
-	}
-	to := dst.Tensor()
-	return failed("zero", s.queue.Zero((*tensor.Value)(&to)))
+func CopyAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
+	return transfer(s, driver.DeviceToDevice, &dst, &src, options, false)
 }
 
 var directions = [...]string{driver.HostToDevice: "upload", driver.DeviceToHost: "download", driver.DeviceToDevice: "copy"}
 
-var errNoStream = fmt.Errorf("the stream is nil: %w", shape.ErrInvalid)
+func parse(o *tensor.Options, options []Option) error {
+	for k := range options {
+		if err := o.Add((*tensor.Option)(&options[k])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func transfer[D view.Operand, S view.Source](s *Stream, direction driver.Direction, dst *D, src *S, options []Option, wait bool) error {
 	to := (*dst).Tensor() // two statements, since one assignment would copy each value once more
 	from := (*src).Padded()
-	return s.transfer(direction, &to, &from, options, wait)
+	return failed(directions[direction], s.transfer(direction, inside(&to), (*tensor.Padded)(&from), options, wait))
 }
 
-func (s *Stream) transfer(direction driver.Direction, dst *view.Tensor, src *view.Padded, options []Option, wait bool) error {
-	if s == nil {
-		return failed(directions[direction], errNoStream)
+func (s *Stream) transfer(direction driver.Direction, dst *tensor.Value, src *tensor.Padded, options []Option, wait bool) error {
+	var o tensor.Options
+	if err := cmp.Or(s.check(), parse(&o, options)); err != nil {
+		return err
 	}
-	for _, o := range options {
-		if o != Convert {
-			return failed(directions[direction], fmt.Errorf("unknown option %d: %w", o, shape.ErrInvalid))
-		}
+	t := copying{ctx: o.Context(), stream: s, direction: direction}
+	if err := t.open(dst, src, o.Convert); err != nil {
+		return err
 	}
-	last, err := s.queue.Transfer(direction, (*tensor.Value)(dst), (*tensor.Padded)(src), len(options) > 0)
-	if err == nil && wait && last.Lane != nil {
-		err = last.Lane.Wait(last.Seq)
+	err := t.run(dst, src)
+	dst.Ref().Drop()
+	src.Valid().Ref().Drop()
+	if err != nil || !wait {
+		return tensor.Interrupted(err, t.touched)
 	}
-	if err != nil {
-		return failed(directions[direction], err)
+	return tensor.AwaitCopy(t.ctx, t.last)
+}
+
+// contextOf returns the context of a call that takes no other option.
+func contextOf(options []Option) (context.Context, error) {
+	var o tensor.Options
+	err := parse(&o, options)
+	if err == nil && !o.OnlyContext() {
+		err = fmt.Errorf("view.WithContext is the only option that this call takes: %w", view.ErrInvalid)
 	}
-	return nil
+	return o.Context(), err
 }

@@ -113,7 +113,7 @@ func (w *writeBack) allocate(k int) error {
 	case err != nil || w.uses[k].mode == Read:
 	case host.Size() <= pinnedLanding-w.pinned:
 		w.pinned += host.Size()
-		landing, err = w.temporary(w.stream.device.engine.Staging(), host)
+		landing, err = w.temporary(w.stream.device.staging, host)
 	default:
 		landing = host
 		err = inside(&landing).Bind(tensor.Unmanaged(make([]byte, host.Size())), host.DType())

@@ -111,7 +111,7 @@ func TestWriteBackRefusesBeforeRunning(t *testing.T) {
 		require.ErrorIs(t, refused(r.S, hostdev.Use(data, hostdev.Read, 3)), shape.ErrMismatch)
 		require.ErrorIs(t, refused(r.S, hostdev.Use(data, hostdev.ReadWrite+1)), shape.ErrInvalid)
 		require.ErrorIs(t, refused(r.S, hostdev.Access{}), shape.ErrInvalid)
-		require.ErrorIs(t, refused(nil, hostdev.Use(data, hostdev.Read)), shape.ErrInvalid)
+		require.ErrorIs(t, refused(nil, hostdev.Use(data, hostdev.Read)), view.ErrInvalid)
 		if e := r.Dev.Emulator(); e != nil {
 			e.FailAllocation(2)
 			require.ErrorIs(t, refused(r.S, hostdev.Use(data[2:], hostdev.Write)), arena.ErrNoMemory)

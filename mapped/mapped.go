@@ -38,8 +38,7 @@ type File struct {
 	ref   mem.Ref
 
 	mu       sync.Mutex
-	changed  sync.Cond // of lent or unmapped
-	lent     int       // the holds of outside consumers
+	changed  sync.Cond // of unmapped
 	unmapped bool
 	failure  error // of unmapping
 }
@@ -67,7 +66,7 @@ func open(path string) (*File, error) {
 	}
 	f.changed.L = &f.mu
 	whole := tensor.Unmanaged(f.bytes)
-	place := &mem.Origin{Name: "mapped file", Evict: f.evict, Lend: f.lend}
+	place := &mem.Origin{Name: "mapped file", Evict: f.evict}
 	place.Verify = func(end uintptr) error { return f.reaches(int64(end - whole.Address())) }
 	f.ref = mem.Foreign(place, whole.Region(), len(f.bytes), f.unmap)
 	f.ref.SetReadOnly()
@@ -158,13 +157,6 @@ func (f *File) evict(b []byte) {
 	}
 }
 
-func (f *File) lend(change int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.lent += change
-	f.changed.Broadcast()
-}
-
 func (f *File) unmap() {
 	err := errors.Join(f.reaches(f.Size()), osmem.UnmapFile(f.bytes), f.file.Close())
 	f.mu.Lock()
@@ -180,7 +172,7 @@ func (f *File) Close() error {
 	err := f.ref.Close()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for err == nil && !f.unmapped && f.lent == 0 {
+	for err == nil && !f.unmapped && f.ref.Block().Unheld() {
 		f.changed.Wait()
 	}
 	err, f.failure = errors.Join(err, f.failure), nil

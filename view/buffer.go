@@ -64,8 +64,9 @@ type Memory struct {
 	Size int
 	// ReadOnly refuses writes.
 	ReadOnly bool
-	// Release, if set, is called once: after Free, when the last transfer and the last hold have ended. It may run on any
-	// goroutine, inside another call of this library, so it must not wait for a stream.
+	// Release, if set, is called once: after Free, when the last transfer and the last hold have ended. If Free, or the
+	// release of a hold, is the last of those, it runs in that call, and otherwise on a goroutine of its own. It runs under no
+	// lock of this library. A panic in it is logged.
 	Release func()
 	// Fill, if set, sets size bytes of device memory to a value, and returns when they are there. [New] needs it of an
 	// allocator's device memory.

@@ -13,10 +13,10 @@ type Source interface{ Padded() Padded }
 
 // Copy copies src to dst, which are on the host and have equal shapes and dtypes. Only dst's elements are written, never its
 // gaps. If the two overlap, the result is as if src had been copied elsewhere first.
-func Copy[D Operand, S Source](dst D, src S) error {
+func Copy[D Operand, S Source](dst D, src S, options ...Option) error {
 	to := dst.Tensor()
 	from := src.Padded()
-	return failed("copy", tensor.Copy(to.value(), from.value(), false))
+	return failed("copy", copyOnHost(&to, &from, options, false))
 }
 
 // Convert is [Copy] between any two real dtypes, or two complex ones.
@@ -24,10 +24,18 @@ func Copy[D Operand, S Source](dst D, src S) error {
 // It rounds once, to nearest even, also from floats into integers. The 8-bit and 4-bit floats saturate, and wider ones
 // overflow to infinity. Any value but zero is true. NaN, or a value that an integer dtype cannot hold, gives [ErrValue]
 // before anything is written.
-func Convert[D Operand, S Source](dst D, src S) error {
+func Convert[D Operand, S Source](dst D, src S, options ...Option) error {
 	to := dst.Tensor()
 	from := src.Padded()
-	return failed("convert", tensor.Copy(to.value(), from.value(), true))
+	return failed("convert", copyOnHost(&to, &from, options, true))
+}
+
+func copyOnHost(dst *Tensor, src *Padded, options []Option, convert bool) error {
+	o := tensor.Options{Convert: convert}
+	if err := parse(&o, options); err != nil {
+		return err
+	}
+	return tensor.Copy(dst.value(), src.value(), &o)
 }
 
 // SetThreads limits the cores that one large copy, conversion or pinning uses, in the whole process, and returns the previous

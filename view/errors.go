@@ -28,6 +28,14 @@ var (
 	ErrValue = hostcopy.ErrRange
 	// ErrFault means that the memory has gone from under a live view, as when a mapped file is cut short.
 	ErrFault = hostcopy.ErrFault
+	// ErrInvalid means an argument, other than a shape, that makes no sense: a nil stream, allocator or context, for instance.
+	ErrInvalid = mem.ErrInvalid
+	// ErrPending means that a copy's context ended after all of it was queued. Checked access to its destination waits for it.
+	ErrPending = tensor.ErrPending
+	// ErrPartial means that a copy failed, or was cancelled, after it had begun to write.
+	ErrPartial = tensor.ErrPartial
+	// ErrDamaged means a use of elements that such a copy left unspecified, and that have not been written since.
+	ErrDamaged = mem.ErrDamaged
 )
 
 // failed names the operation in an error, and passes nil through.

@@ -64,7 +64,7 @@ func (p Padded) Clone(a Allocator) (t Tensor, err error) {
 	if err := t.allocate(a, p.DType(), p.Shape().Dims(), p.Tail() == PadLeave); err != nil {
 		return t, err
 	}
-	if err := tensor.Copy(t.value(), p.value(), false); err != nil {
+	if err := tensor.Copy(t.value(), p.value(), &tensor.Options{}); err != nil {
 		_ = t.Free() // it fails only if a was closed meanwhile
 		return Tensor{}, failed("clone", err)
 	}

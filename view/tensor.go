@@ -3,7 +3,6 @@ package view
 import (
 	"fmt"
 	"io"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -61,60 +60,6 @@ func (t Tensor) Err() error { return failed("check", t.value().Check()) }
 // Free ends the whole allocation, from any view of it, and makes every such view stale. It never waits: memory that
 // transfers still use is reused after they end. It does nothing for a Go slice or a scope's view.
 func (t Tensor) Free() error { return free(t.value().Ref()) }
-
-// Hold keeps the memory from being reused or unmapped until release is called, even if it is freed or its allocator is
-// closed meanwhile. It is for an outside consumer that has been given the address. Views still go stale. Calling
-// release again does nothing. A caller that only calls or defers release makes no heap allocation.
-func (t Tensor) Hold() (release func(), err error) {
-	h := new(hold) // on the caller's stack, as long as this function is small enough to inline
-	return h.drop, h.take(&t)
-}
-
-type hold struct {
-	ref  mem.Ref
-	held atomic.Bool
-}
-
-func (h *hold) take(t *Tensor) error {
-	h.ref = *t.value().Ref()
-	err := t.value().Check()
-	if err == nil {
-		err = h.ref.Hold()
-	}
-	if err == nil {
-		h.ref.Lend(1)
-		h.held.Store(true)
-	}
-	return failed("hold", err)
-}
-
-func (h *hold) drop() {
-	if h.held.Swap(false) {
-		h.ref.Lend(-1)
-		h.ref.Drop()
-	}
-}
-
-// Wait returns when no transfer stands in the way of using t from outside this library: for reading if t is read-only,
-// and otherwise for writing too. It works in any location.
-func (t Tensor) Wait() error {
-	if err := t.value().Check(); err != nil {
-		return failed("wait", err)
-	}
-	if t.IsReadOnly() {
-		return failed("wait", t.value().Await(mem.Read))
-	}
-	return failed("wait", t.value().Await(mem.Write))
-}
-
-// Address returns the address of the element whose index is all zeros, or 0 if t is empty. For device memory it is a
-// CUdeviceptr. It neither waits nor keeps the memory: see [Tensor.Wait] and [Tensor.Hold].
-func (t Tensor) Address() (uintptr, error) {
-	if err := t.value().Check(); err != nil {
-		return 0, failed("address", err)
-	}
-	return t.value().Start(), nil
-}
 
 // Pointer is [Tensor.Address] for host and pinned memory, after a [Tensor.Wait].
 func (t Tensor) Pointer() (unsafe.Pointer, error) {

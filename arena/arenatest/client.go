@@ -97,7 +97,7 @@ func (c *client) copier(b *block) func(dst, src view.Tensor) error {
 	case b.Location() == view.Device:
 		return c.options.Copy
 	}
-	return view.Copy[view.Tensor, view.Tensor]
+		return func(dst, src view.Tensor) error { return view.Copy(dst, src) }
 }
 
 func (c *client) verify(b *block) {

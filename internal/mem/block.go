@@ -1,54 +1,47 @@
-// Package mem is the life of an allocation: its generation, who holds it, and which transfers are using it.
-//
-// A [Block] is the record of one allocation, and is reused for later ones. A [Ref] names a block and a generation. Free
-// advances the generation, so every Ref goes stale at once. The memory itself goes back to the block's [Owner] only when
-// the last hold is dropped. Holds are taken by bulk host operations, by each stream with unfinished transfers on the
-// block, by blocks cut from this one, and by outside consumers.
-//
-//	live --Free--> draining --last hold dropped--> Owner.Reclaim
-//	     \--Free, when nothing holds or watches it--> Owner.Free
-//
-// Locks nest as stream, then block, parent before child. Owners are called with no block locked.
 package mem
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
-
-	"github.com/tensormem/tensormem/internal/race"
 )
 
 // ErrFreed is view.ErrFreed.
 var ErrFreed = errors.New("the memory was freed, or its scope reset or allocator closed")
 
+// ErrClosed is arena.ErrClosed.
+var ErrClosed = errors.New("already closed")
+
+// ErrInvalid is view.ErrInvalid.
+var ErrInvalid = errors.New("unusable argument")
+
 // The state word of a block.
 const (
-	busy     = 1 << 0 // host access must consult the ledger
-	watched  = 1 << 1 // the end of this generation has listeners or children
-	draining = 1 << 2 // freed, and not yet reclaimed
-	sticky   = 1 << 3 // a clean Free only parks the block: see park.go
-	parked   = 1 << 4
-	oneHold  = 1 << 5
-	oneGen   = 1 << 24
-	holdBits = oneGen - oneHold
-	genBits  = ^uint64(oneGen - 1)
+	busy      = 1 << 0 // host access must consult the ledger
+	watched   = 1 << 1 // the end of this generation has listeners or children
+	draining  = 1 << 2 // freed, and not yet reclaimed
+	fastReuse = 1 << 3 // see reuse.go
+	reusable  = 1 << 4 // freed under fast reuse
+	oneHold   = 1 << 5
+	oneGen    = 1 << 24
+	holdBits  = oneGen - oneHold
+	genBits   = ^uint64(oneGen - 1)
 
 	// maxHolds leaves room for the holds that are added without a check: one for Free, and one for each stream.
 	maxHolds = holdBits / 2 &^ (oneHold - 1)
 )
 
 // Owner takes a block's memory back. For each generation it gets either Free, or Drain and later Reclaim,
-// unless it has made the block sticky.
+// unless it has enabled fast reuse.
 type Owner interface {
 	// Free says that the block was freed and its memory is unused.
 	Free()
 	// Drain says that the block was freed while something may still use its memory.
 	Drain()
-	// Reclaim says that a drained block's memory is unused.
+	// Reclaim says that a drained block's memory is unused. direct means that a Free, a Close or the end of an outside hold has
+	// brought that about. Otherwise this is inside an unrelated call, perhaps under a stream's lock, and must neither block nor
+	// call a user's function.
 	Reclaim(direct bool)
 }
 
@@ -70,12 +63,15 @@ type Block struct {
 
 	sites atomic.Pointer[sites]
 
-	// sole is the one lane in the ledger, if that has no other and no damage. Its next transfer need not look there.
-	sole atomic.Pointer[Lane]
+	// sole is the timeline in the ledger, if that has nothing but one stream's queued work. Its next transfer need not look there.
+	sole atomic.Pointer[Timeline]
 
-	mu        sync.Mutex
-	uses      []use
-	damage    []damage
+	// shared is the block whose ledger this one uses in place of its own: see Ref.Alias.
+	shared atomic.Pointer[Block]
+	lent   atomic.Int32 // how many of the holds are outside consumers'
+
+	mu sync.Mutex
+	ledger
 	listeners []func(Cause)
 	children  []*child
 }
@@ -126,9 +122,15 @@ func (r *Ref) Check() error {
 // Stale reports whether Check would fail.
 func (r *Ref) Stale() bool { return r.block != nil && r.block.state.Load()&genBits != r.gen }
 
-// Quiet reports, by one atomic load, that r is live and that no transfer stands in the way of host access.
+// Quiet reports, with no lock, that r is live and that no transfer stands in the way of host access.
 func (r *Ref) Quiet() bool {
-	return r.block == nil || r.block.state.Load()&(genBits|busy) == r.gen
+	return (r.block == nil || r.block.state.Load()&(genBits|busy) == r.gen) && !r.mayBePinnedInPlace()
+}
+
+// QuietAlias is Quiet for a reference from Alias, for which that is always false.
+func (r *Ref) QuietAlias() bool {
+	b := r.Ledger()
+	return b != r.block && b.state.Load()&busy == 0 && !r.Stale() && !r.mayBePinnedInPlace()
 }
 
 // Free ends the allocation. It never waits for a transfer.
@@ -143,9 +145,9 @@ func (r *Ref) Free() error {
 func (b *Block) End(gen uint64, cause Cause) error {
 	for {
 		switch s := b.state.Load(); {
-		case s == gen|sticky:
+		case s == gen|fastReuse:
 			b.acquireHolds()
-			if b.state.CompareAndSwap(s, (s+oneGen)|parked) {
+			if b.state.CompareAndSwap(s, (s+oneGen)|reusable) {
 				return nil
 			}
 		case s == gen:
@@ -170,7 +172,10 @@ func (b *Block) drain(cause Cause) {
 	}
 	b.Owner.Drain()
 	b.notify(cause)
-	b.Drop()
+	if cause == Closed || b.Origin.outside {
+		b.Expedite() // no allocator will poll for this memory
+	}
+	b.drop(true)
 }
 
 // notify tells listeners and children that the generation has ended.
@@ -214,67 +219,3 @@ func (r *Ref) OnEnd(listener func(Cause)) {
 		listener(Freed)
 	}
 }
-
-// Hold keeps r's memory from being reused or unmapped until Drop. It fails if r is stale.
-//
-// The race detector is not shown holds: they would order, and so hide, the accesses of goroutines that race.
-func (r *Ref) Hold() error {
-	b := r.block
-	if b == nil {
-		return nil
-	}
-	race.Hide()
-	s := b.state.Load()
-	for s&genBits == r.gen && s&holdBits < maxHolds && !b.state.CompareAndSwap(s, s+oneHold) {
-		s = b.state.Load()
-	}
-	race.Show()
-	if s&genBits != r.gen {
-		return b.stale()
-	}
-	if s&holdBits >= maxHolds {
-		return fmt.Errorf("the allocation is held %d times already", maxHolds/oneHold)
-	}
-	return nil
-}
-
-// Drop ends a Hold.
-func (r *Ref) Drop() {
-	if r.block != nil {
-		r.block.Drop()
-	}
-}
-
-// Drop ends a hold, and gives a freed block back to its owner if it was the last.
-func (b *Block) Drop() {
-	if s := b.letGo(); s&(holdBits|draining) == draining {
-		b.reclaim(s)
-	}
-}
-
-// Unheld reports that nothing holds b. For a block that has ended and is never reused, that is final.
-func (b *Block) Unheld() bool { return b.state.Load()&holdBits == 0 }
-
-// letGo takes a hold off the count, and returns the state.
-func (b *Block) letGo() uint64 {
-	race.Release(unsafe.Pointer(&b.Owner))
-	race.Hide()
-	s := b.state.Add(^uint64(oneHold - 1))
-	race.Show()
-	return s
-}
-
-// reclaim gives back a freed block, whose last hold left it in state s.
-func (b *Block) reclaim(s uint64) {
-	b.acquireHolds()
-	if s&busy != 0 {
-		b.mu.Lock()
-		b.damage = slices.Delete(b.damage, 0, len(b.damage))
-		b.mu.Unlock()
-	}
-	b.state.Store(s & genBits)
-	b.Owner.Reclaim(true)
-}
-
-// acquireHolds shows the race detector that what was done under holds comes before the memory's next use.
-func (b *Block) acquireHolds() { race.Acquire(unsafe.Pointer(&b.Owner)) }

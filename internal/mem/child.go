@@ -5,11 +5,12 @@ import (
 	"sync"
 )
 
-// child is a block over all of another one's memory, with generations and a ledger of its own. It holds its parent, and
+// child is a block over another one's memory, with generations of its own. It holds its parent, and
 // ends when the parent's generation does.
 type child struct {
 	Block
 	parent *Block
+	index  int // in parent.children, or -1; guarded by the parent's lock
 
 	// Guarded by the block's lock.
 	gen     uint64 // the live generation
@@ -24,7 +25,12 @@ var spare struct {
 
 // Child returns a reference to r's memory that can be renewed or freed without making r stale, and goes stale with r.
 // Nothing else may use r's memory from then on.
-func (r Ref) Child() (Ref, error) {
+func (r Ref) Child() (Ref, error) { return r.child(false) }
+
+// Alias is Child for memory that is still used through r too. The two share a ledger, so their uses are ordered.
+func (r Ref) Alias() (Ref, error) { return r.child(true) }
+
+func (r Ref) child(alias bool) (Ref, error) {
 	if r.block == nil {
 		return r.adopt(), nil
 	}
@@ -34,15 +40,19 @@ func (r Ref) Child() (Ref, error) {
 	b := r.block
 	c := newChild(b.Origin.Guard)
 	gen := c.start(b, b.Origin)
+	if alias {
+		c.shared.Store(r.Ledger())
+		c.state.Or(busy) // so that every access consults the shared ledger
+	}
 
 	b.mu.Lock()
 	live := b.watch(r.gen)
 	if live {
-		b.children = append(b.children, c)
+		c.index, b.children = len(b.children), append(b.children, c)
 	}
 	b.mu.Unlock()
 	if !live {
-		c.Reclaim(true)
+		_ = c.End(gen, Freed) // nobody else knows of it
 		return Ref{}, b.stale()
 	}
 	r.block, r.gen, r.flags = &c.Block, gen, r.flags&^borrowed
@@ -75,7 +85,7 @@ func newChild(traced bool) (c *child) {
 func (c *child) start(parent *Block, origin *Origin) (gen uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.parent, c.Origin, c.gen, c.claimed = parent, origin, c.Generation(), false
+	c.parent, c.index, c.Origin, c.gen, c.claimed = parent, -1, origin, c.Generation(), false
 	return c.gen
 }
 
@@ -96,7 +106,7 @@ func (r *Ref) Renew() bool {
 	if s&watched != 0 {
 		c.notify(Freed)
 	}
-	c.Drop()
+	c.drop(true)
 	return true
 }
 
@@ -130,23 +140,30 @@ func (c *child) Drain() {}
 func (c *child) Free() { c.Reclaim(true) }
 
 // Reclaim implements Owner.
-func (c *child) Reclaim(bool) {
+func (c *child) Reclaim(direct bool) {
 	b := c.parent
 	if b != nil {
 		b.mu.Lock()
-		for k, other := range slices.Backward(b.children) {
-			if other == c {
-				b.children = slices.Delete(b.children, k, k+1)
-				break
-			}
+		if last := len(b.children) - 1; c.index >= 0 {
+			b.children[last].index = c.index
+			b.children[c.index], b.children[last] = b.children[last], nil
+			b.children = b.children[:last]
 		}
 		b.mu.Unlock()
-		defer b.Drop()
+		defer b.drop(direct)
 	}
 	c.parent, c.Origin = nil, nil
+	c.shared.Store(nil)
 	if c.sites.Load() == nil {
 		spare.Lock()
 		spare.children = append(spare.children, c)
 		spare.Unlock()
 	}
+}
+
+// TrimRecords drops the records that are kept for later children.
+func TrimRecords() {
+	spare.Lock()
+	defer spare.Unlock()
+	spare.children = nil
 }

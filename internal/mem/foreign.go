@@ -1,5 +1,10 @@
 package mem
 
+import (
+	"log"
+	"runtime/debug"
+)
+
 // foreign is the block of memory that is someone else's.
 type foreign struct {
 	Block
@@ -7,11 +12,12 @@ type foreign struct {
 }
 
 // Foreign returns a reference to size bytes of outside memory. release, which may be nil, runs once: when the reference
-// has been freed and nothing holds it.
+// has been freed and nothing holds it. If the Free or the end of an outside hold brings that about, it runs there, and
+// otherwise on a goroutine of its own.
 func Foreign(origin *Origin, region Region, size int, release func()) (r Ref) {
 	f := &foreign{release: release}
 	f.Owner, f.Origin = f, origin
-	origin.Lo, origin.Hi = region.Start(), region.Start()+uintptr(size)
+	origin.Lo, origin.Hi, origin.outside = region.Start(), region.Start()+uintptr(size), true
 	r.Set(&f.Block, 0, &region, size)
 	return r
 }
@@ -19,32 +25,34 @@ func Foreign(origin *Origin, region Region, size int, release func()) (r Ref) {
 // Free implements Owner.
 func (f *foreign) Free() { f.Reclaim(true) }
 
-// Drain implements Owner. No allocator polls on behalf of this memory, so a goroutine sees its transfers out.
-func (f *foreign) Drain() {
-	if fences := f.Pending(nil); len(fences) > 0 && f.release != nil {
-		go func() {
-			_ = WaitAll(fences) // after a failure the device may still touch the memory, so it is never released
-		}()
+// Drain implements Owner.
+func (f *foreign) Drain() {}
+
+// Reclaim implements Owner.
+func (f *foreign) Reclaim(direct bool) {
+	switch {
+	case f.release == nil:
+	case direct:
+		Callback("Release", f.release)
+	default:
+		go Callback("Release", f.release)
 	}
 }
 
-// Reclaim implements Owner.
-func (f *foreign) Reclaim(bool) {
-	if f.release != nil {
-		f.release()
-	}
+// Callback runs a user's function that has no caller to report to. A panic in it is logged, as net/http logs a handler's,
+// so that it ends neither the process nor the work that happened to trigger it.
+func Callback(what string, f func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			log.Printf("tensormem: %s panicked: %v\n%s", what, cause, debug.Stack())
+		}
+	}()
+	f()
 }
 
 // FillWith sets Fill from an outsider's function, which may be nil.
-func (p *Origin) FillWith(fill func(address uintptr, size int, value byte) error) {
+func (o *Origin) FillWith(fill func(address uintptr, size int, value byte) error) {
 	if fill != nil {
-		p.Fill = func(r Ref, value byte) error { return fill(r.Address(), r.Size(), value) }
-	}
-}
-
-// Lend tells whoever cares that the caller's hold on r is, or is no longer, an outside consumer's.
-func (r *Ref) Lend(change int) {
-	if b := r.block; b != nil && b.Origin.Lend != nil {
-		b.Origin.Lend(change)
+		o.Fill = func(r Ref, value byte) error { return fill(r.Address(), r.Size(), value) }
 	}
 }

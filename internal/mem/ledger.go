@@ -1,183 +1,212 @@
 package mem
 
 import (
-	"fmt"
+	"context"
 	"slices"
-
-	"github.com/tensormem/tensormem/internal/spanmap"
 )
 
-// Mode is what an access does with the bytes.
-type Mode uint8
-
-// The modes of access.
-const (
-	Read      Mode = iota
-	Write          // may read too, or leave some elements as they are
-	Overwrite      // sets every element
-)
-
-// Access is a use of part of a block.
-type Access struct {
-	Lo, Hi uintptr // the addresses that it spans, gaps included
-	Mode   Mode
-	// Pattern tells apart the ways of leaving gaps in the span. It is 0 when there are none.
-	Pattern uint64
+// ledger is what is going on in a block's memory. It is guarded by the block's lock.
+type ledger struct {
+	uses      []use   // one for each stream with unfinished work; each holds the block
+	launches  []use   // one for each launch that has not returned
+	inherited []Fence // work that was pending on the memory when the block took it over
+	damage    []damage
+	urgent    bool // work must be retired as soon as it finishes
 }
 
-// use is what one lane's unfinished work does with a block. It holds the block.
+// use is what one stream's unfinished work does with a block.
 type use struct {
-	lane          *Lane
-	last          uint64
-	reads, writes spanmap.Map
+	timeline      *Timeline
+	last          uint64 // the number of the latest work, or of the launch
+	reads, writes history
 }
 
-// damage marks the destination of a failed transfer, until that is overwritten.
-type damage struct {
-	Access
-	cause error
+func (u *use) add(a *Access, seq, done uint64) {
+	if a.Mode == Read {
+		u.reads.add(a, seq, done)
+	} else {
+		u.writes.add(a, seq, done)
+	}
 }
 
-// Conflicts appends to fences the latest unfinished work, on each lane but own, that must come before a. It fails if a
-// would see damage. The caller holds r.
-func (r *Ref) Conflicts(a *Access, own *Lane, fences []Fence) ([]Fence, error) {
-	b := r.block
-	if b == nil || a.Lo == a.Hi || b.state.Load()&busy == 0 || own != nil && b.sole.Load() == own {
+// conflict returns the number of the last work that must come before a, or floor if none after that must.
+func (u *use) conflict(a *Access, floor uint64) uint64 {
+	floor = u.writes.latest(a, floor)
+	if a.Mode != Read {
+		floor = u.reads.latest(a, floor)
+	}
+	return floor
+}
+
+// appendUse adds an entry, with the storage of one that was removed if there is any.
+func appendUse(uses []use, t *Timeline, last uint64) []use {
+	uses = slices.Grow(uses, 1)[:len(uses)+1]
+	u := &uses[len(uses)-1]
+	u.timeline, u.last = t, last
+	return uses
+}
+
+func removeUse(uses []use, k int) []use {
+	u, last := &uses[k], len(uses)-1
+	u.timeline = nil
+	u.reads.clear()
+	u.writes.clear()
+	if k != last {
+		uses[k], uses[last] = uses[last], uses[k]
+	}
+	return uses[:last]
+}
+
+// Conflicts adds to fences the latest unfinished work, on each timeline but own, that must come before a. It fails if a
+// would see damage.
+func (a *Access) Conflicts(own *Timeline, fences []Fence) ([]Fence, error) {
+	return a.Block.conflicts(a, own, fences)
+}
+
+func (b *Block) conflicts(a *Access, own *Timeline, fences []Fence) ([]Fence, error) {
+	if b == nil || a.Empty() || b.state.Load()&busy == 0 || own != nil && b.sole.Load() == own {
 		return fences, nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, d := range b.damage {
-		if a.Mode != Overwrite && a.Lo < d.Hi && d.Lo < a.Hi {
-			return fences, fmt.Errorf("the contents are unspecified since a transfer failed: %w", d.cause)
-		}
+	if err := b.checkDamage(a); err != nil {
+		return fences, err
 	}
 	for k := range b.uses {
-		u := &b.uses[k]
-		if u.lane == own {
-			continue
+		if u := &b.uses[k]; u.timeline != own {
+			done := u.timeline.Done.Load()
+			if seq := u.conflict(a, done); seq > done {
+				fences = merge(fences, Fence{u.timeline, seq})
+			}
 		}
-		seq := u.writes.Max(a.Lo, a.Hi)
-		if a.Mode != Read {
-			seq = max(seq, u.reads.Max(a.Lo, a.Hi))
-		}
-		if seq > u.lane.Done.Load() {
-			fences = merge(fences, Fence{u.lane, seq})
+	}
+	for k := range b.launches {
+		if u := &b.launches[k]; u.timeline != own && u.conflict(a, 0) > 0 {
+			fences = merge(fences, Fence{u.timeline, Latest})
 		}
 	}
 	return fences, nil
 }
 
-// merge keeps one fence for each lane.
-func merge(fences []Fence, f Fence) []Fence {
-	for k := range fences {
-		if fences[k].Lane == f.Lane {
-			fences[k].Seq = max(fences[k].Seq, f.Seq)
-			return fences
+// Await waits for the work that conflicts with an access to r by the host.
+func (r *Ref) Await(ctx context.Context, a *Access) error {
+	var room [16]Fence
+	fences, err := a.Conflicts(nil, room[:0])
+	for _, p := range r.pinnedInPlace(a) {
+		if err == nil {
+			fences, err = p.block.conflicts(a, nil, fences)
 		}
 	}
-	return append(fences, f)
-}
-
-// Await waits for the transfers that conflict with an access by the host. The caller holds r.
-func (r *Ref) Await(a *Access) error {
-	var room [16]Fence
-	fences, err := r.Conflicts(a, nil, room[:0])
 	if err != nil {
 		return err
 	}
-	return WaitAll(fences)
+	return waitAll(ctx, fences)
 }
 
-// WaitAll waits for each fence, and returns the first failure.
-func WaitAll(fences []Fence) (err error) {
-	for _, f := range fences {
-		if failed := f.Lane.Wait(f.Seq); err == nil {
-			err = failed
-		}
-	}
-	return err
-}
-
-// Use records that queued work makes an access. The caller holds b, and calls in the order of the lane's numbers. Once
-// the work has finished, it calls Retire.
-func (b *Block) Use(a *Access, at Fence) {
+// Queued records that the work at a fence makes the access. The caller holds the block, and calls in the order of the
+// timeline's numbers. Once the work has finished, it calls Retire.
+func (a *Access) Queued(at Fence) {
+	b := a.Block
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	k := b.useBy(at.Lane)
+	k := b.useBy(at.Timeline)
 	if k < 0 {
-		k = len(b.uses)
-		b.uses = slices.Grow(b.uses, 1)[:k+1] // a retired entry keeps its maps' storage
-		b.uses[k].lane = at.Lane
+		k, b.uses = len(b.uses), appendUse(b.uses, at.Timeline, 0)
 		add := uint64(oneHold)
 		if b.state.Load()&busy == 0 { // the bit changes only under the lock, or when nothing holds b
 			add |= busy
 		}
 		b.state.Add(add)
-		b.settle()
+		b.updateFastPaths()
 	}
-	u := &b.uses[k]
-	u.last = at.Seq
-	if a.Mode == Read {
-		u.reads.Set(a.Lo, a.Hi, at.Seq, at.Lane.Done.Load())
-	} else {
-		u.writes.Set(a.Lo, a.Hi, at.Seq, at.Lane.Done.Load())
+	b.uses[k].last = at.Seq
+	b.uses[k].add(a, at.Seq, at.Timeline.Done.Load())
+	if b.urgent {
+		at.Timeline.Expedite(at.Seq)
 	}
 }
 
-func (b *Block) useBy(lane *Lane) int {
+func (b *Block) useBy(t *Timeline) int {
 	for k := range b.uses {
-		if b.uses[k].lane == lane {
+		if b.uses[k].timeline == t {
 			return k
 		}
 	}
 	return -1
 }
 
-// Retire forgets a lane's use of b if all of it has finished. It may give b back to its owner.
-func (b *Block) Retire(lane *Lane) {
+// Retire forgets a timeline's use of b if all of it has finished. It may give b back to its owner.
+func (b *Block) Retire(t *Timeline) {
 	b.mu.Lock()
-	k := b.useBy(lane)
-	if k < 0 || b.uses[k].last > lane.Done.Load() {
+	k := b.useBy(t)
+	if k < 0 || b.uses[k].last > t.Done.Load() {
 		b.mu.Unlock()
 		return
 	}
-	u := &b.uses[k]
-	u.lane = nil
-	u.reads.Clear()
-	u.writes.Clear()
-	if last := len(b.uses) - 1; k != last {
-		b.uses[k], b.uses[last] = b.uses[last], b.uses[k]
-	}
-	b.uses = b.uses[:len(b.uses)-1]
-	b.settle()
-	s := b.letGo() // under the lock, so that whoever finds nothing pending finds the hold gone too
+	b.uses = removeUse(b.uses, k)
+	b.updateFastPaths()
+	s := b.removeHold() // under the lock, so that whoever finds nothing pending finds the hold gone too
 	b.mu.Unlock()
-	if s&(holdBits|draining) == draining {
-		b.reclaim(s)
+	b.reclaimIfUnheld(s, false)
+}
+
+// Launching records that a user's function, which is running, may queue kernels that make the access at any moment. id
+// tells apart the launches of a timeline. The caller holds the block until it has called Launched.
+func (a *Access) Launching(t *Timeline, id uint64) {
+	b := a.Block
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	k := b.launchBy(t, id)
+	if k < 0 {
+		k, b.launches = len(b.launches), appendUse(b.launches, t, id)
+		b.state.Or(busy)
+		b.updateFastPaths()
+	}
+	b.launches[k].add(a, 1, 0)
+}
+
+// Launched undoes every Launching on b with this timeline and id.
+func (b *Block) Launched(t *Timeline, id uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if k := b.launchBy(t, id); k >= 0 {
+		b.launches = removeUse(b.launches, k)
+		b.updateFastPaths()
 	}
 }
 
-// settle keeps the fast paths true to the ledger after a change. b is locked.
-func (b *Block) settle() {
-	var sole *Lane
-	if len(b.uses) == 1 && len(b.damage) == 0 {
-		sole = b.uses[0].lane
+func (b *Block) launchBy(t *Timeline, id uint64) int {
+	for k := range b.launches {
+		if b.launches[k].timeline == t && b.launches[k].last == id {
+			return k
+		}
+	}
+	return -1
+}
+
+// updateFastPaths keeps sole and the busy bit true to the ledger after a change. b is locked.
+func (b *Block) updateFastPaths() {
+	var sole *Timeline
+	onlyUses := len(b.damage) == 0 && len(b.launches) == 0
+	if onlyUses && len(b.uses) == 1 {
+		sole = b.uses[0].timeline
 	}
 	if b.sole.Load() != sole {
 		b.sole.Store(sole)
 	}
-	if len(b.uses) == 0 && len(b.damage) == 0 {
+	if onlyUses && len(b.uses) == 0 {
 		b.state.And(^uint64(busy))
+		clear(b.inherited)
+		b.inherited = b.inherited[:0]
 	}
 }
 
-// Pending appends to fences the last unfinished work on b and its children, on each lane.
+// Pending adds to fences the last unfinished work on b and its children, on each timeline.
 func (b *Block) Pending(fences []Fence) []Fence {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for k := range b.uses {
-		fences = merge(fences, Fence{b.uses[k].lane, b.uses[k].last})
+		fences = merge(fences, Fence{b.uses[k].timeline, b.uses[k].last})
 	}
 	for _, c := range b.children {
 		fences = c.Pending(fences)
@@ -185,52 +214,26 @@ func (b *Block) Pending(fences []Fence) []Fence {
 	return fences
 }
 
-// Damage makes later accesses to a's span fail with cause, until it is overwritten. The caller holds r.
-func (r *Ref) Damage(a *Access, cause error) {
-	b := r.block
-	if b == nil || a.Lo == a.Hi {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.mend(a)
-	b.damage = append(b.damage, damage{*a, cause})
-	b.state.Or(busy)
-	b.settle()
-}
-
-// Sound reports true only if r has no damage. It takes no lock.
-func (r *Ref) Sound() bool {
-	return r.block == nil || r.block.state.Load()&busy == 0 || r.block.sole.Load() != nil
-}
-
-// Mend lifts the damage that a successful overwrite has replaced. The caller holds r, which is not Sound.
-func (r *Ref) Mend(a *Access) {
-	b := r.block
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.mend(a)
-	b.settle()
-}
-
-func (b *Block) mend(a *Access) {
-	if len(b.damage) == 0 {
-		return
-	}
-	var left []damage
-	for _, d := range b.damage {
-		switch {
-		case d.Lo == a.Lo && d.Hi == a.Hi && d.Pattern == a.Pattern:
-		case a.Pattern != 0 || a.Hi <= d.Lo || d.Hi <= a.Lo:
-			left = append(left, d)
-		default:
-			if d.Lo < a.Lo {
-				left = append(left, damage{Access{Lo: d.Lo, Hi: a.Lo}, d.cause})
-			}
-			if a.Hi < d.Hi {
-				left = append(left, damage{Access{Lo: a.Hi, Hi: d.Hi}, d.cause})
+// Stuck reports whether work on b is on a stream that has failed, so that b will not come back.
+func (b *Block) Stuck() bool {
+	return b.anyInFamily(func(b *Block) bool {
+		for k := range b.uses {
+			if b.uses[k].timeline.Err() != nil {
+				return true
 			}
 		}
-	}
-	b.damage = left
+		return false
+	})
+}
+
+// Expedite has the work on b and its children retired as soon as it finishes, that which is queued later too, until b goes
+// back to its owner. The caller holds b.
+func (b *Block) Expedite() {
+	b.anyInFamily(func(b *Block) bool {
+		b.urgent = true
+		for k := range b.uses {
+			b.uses[k].timeline.Expedite(b.uses[k].last)
+		}
+		return false
+	})
 }

@@ -47,12 +47,12 @@ type Origin struct {
 	// Verify, if set, is asked after a bulk read whether the bytes below an address were all still there. A file that is cut
 	// short reads as zeros, with no fault, up to the end of its last page.
 	Verify func(end uintptr) error
-	// Lend, if set, is told 1 when an outside consumer takes a hold, and -1 just before that ends.
-	Lend func(change int)
 	// Device says which driver can reach the memory. That of outside memory is found at its first transfer.
 	Device atomic.Pointer[DeviceID]
 	// Lo and Hi are the addresses of all the memory, if it is one range.
 	Lo, Hi uintptr
+
+	outside bool // the memory is from Foreign
 }
 
 // DeviceID is where a driver finds pinned or device memory.
@@ -152,11 +152,4 @@ func (r *Ref) Advance(offset int) {
 func (g *Region) From(offset int) Region {
 	ptr, addr := g.at(offset, 1)
 	return Region{g.Location, ptr, addr}
-}
-
-// Close ends r's allocation as its allocator's Close would, and waits for the transfers that use it. The block must be
-// one that is never reused.
-func (r *Ref) Close() error {
-	_ = r.block.End(r.gen, Closed) // it fails only if this is not the first call
-	return WaitAll(r.block.Pending(nil))
 }

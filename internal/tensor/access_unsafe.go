@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"runtime/debug"
@@ -57,8 +58,7 @@ func (t *Value) element(index []int, mode mem.Mode) (unsafe.Pointer, int, error)
 	}
 	offset := at * (t.dtype.Bits() / 4) / 2
 	if !quiet {
-		lo := t.ref.Address() + uintptr(offset)
-		if err := t.await(&mem.Access{Lo: lo, Hi: lo + uintptr(t.bytes(1)), Mode: mode}); err != nil {
+		if err := t.awaitElement(offset, mode); err != nil {
 			return nil, 0, err
 		}
 	}
@@ -83,7 +83,7 @@ func Load[T dtype.Element](t *Value, index []int) (x T, err error) {
 
 // Store writes an element. T must be of t's dtype.
 func Store[T dtype.Element](t *Value, index []int, x T) (err error) {
-	p, _, err := t.element(index, mem.Write)
+	p, _, err := t.element(index, mem.Overwrite)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (t *Value) Bytes(mode mem.Mode, gaps bool) ([]byte, error) {
 	if !gaps && !t.layout.IsContiguous() {
 		return nil, fmt.Errorf("%s is not contiguous: %w", t.layout.String(), shape.ErrNeedsCopy)
 	}
-	if err := t.Await(mode); err != nil {
+	if err := t.Await(context.Background(), mode, nil); err != nil {
 		return nil, err
 	}
 	lo, hi := t.layout.Span()
@@ -191,7 +191,7 @@ func (t *Value) gather(buffer []byte, p *plan.Plan) error {
 		return err
 	}
 	defer t.ref.Drop()
-	if err := t.Await(mem.Read); err != nil {
+	if err := t.Await(context.Background(), mem.Read, nil); err != nil {
 		return err
 	}
 	if err := Move(unsafe.Pointer(unsafe.SliceData(buffer)), t.dtype, t.ref.Pointer(), t.dtype, p); err != nil {

@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"context"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -11,9 +12,9 @@ import (
 )
 
 // Copy copies src to dst on the host. It converts if asked, and then also makes every bool 0 or 1.
-func Copy(dst *Value, src *Padded, convert bool) error {
+func Copy(dst *Value, src *Padded, o *Options) error {
 	from := &src.valid
-	if err := CheckCopy(dst, src, convert); err != nil {
+	if err := CheckCopy(dst, src, o.Convert); err != nil {
 		return err
 	}
 	if err := dst.CheckHost(); err != nil {
@@ -30,19 +31,19 @@ func Copy(dst *Value, src *Padded, convert bool) error {
 		return err
 	}
 	defer from.ref.Drop()
-	return copyHeld(dst, src)
+	return copyHeld(o.Context(), dst, src)
 }
 
-func copyHeld(dst *Value, src *Padded) error {
+func copyHeld(ctx context.Context, dst *Value, src *Padded) error {
 	from := &src.valid
 	var room Value
 	corner := src.Corner(dst, &room)
 	written := src.Written(dst, corner)
-	if err := from.Await(mem.Read); err != nil {
-		return err
+	if err := from.Await(ctx, mem.Read, nil); err != nil {
+		return Interrupted(err, false)
 	}
-	if err := written.Await(mem.Overwrite); err != nil {
-		return err
+	if err := written.Await(ctx, mem.Overwrite, nil); err != nil {
+		return Interrupted(err, false)
 	}
 	if err := from.CheckValues(dst.dtype); err != nil {
 		return err
@@ -54,8 +55,8 @@ func copyHeld(dst *Value, src *Padded) error {
 	if err == nil {
 		err = src.MakeTail(dst)
 	}
-	written.Settle(err)
-	return err
+	written.Settle(err, nil)
+	return Interrupted(err, true)
 }
 
 // Fill sets every element of dst to x, converted if dst has another dtype.
@@ -68,27 +69,16 @@ func Fill[T dtype.Element](dst *Value, x T) error {
 	if err := src.valid.layout.Broadcast(dst.layout.Shape().Dims()...); err != nil {
 		return err
 	}
-	return Copy(dst, &src, dst.dtype != src.valid.dtype)
+	return Copy(dst, &src, &Options{Convert: dst.dtype != src.valid.dtype})
 }
 
 // Verify fails if what was just read from t, which the caller holds, may not have been its contents.
 func (t *Value) Verify() error {
 	if b := t.ref.Block(); b != nil && b.Origin.Verify != nil && t.layout.Len() > 0 {
-		return b.Origin.Verify(t.Access(mem.Read).Hi)
+		_, end := t.Span()
+		return b.Origin.Verify(end)
 	}
 	return nil
-}
-
-// Settle records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success mends it.
-func (t *Value) Settle(err error) {
-	if err == nil && t.ref.Sound() {
-		return
-	}
-	if a := t.Access(mem.Overwrite); err == nil {
-		t.ref.Mend(&a)
-	} else {
-		t.ref.Damage(&a, err)
-	}
 }
 
 // CheckValues fails if an element of t, which is on the host and ready to read, has no counterpart in another dtype.
@@ -100,12 +90,6 @@ func (t *Value) CheckValues(to dtype.DType) error {
 	dense := shape.Dense(t.layout.Shape())
 	p.Make(&dense, &t.layout)
 	return hostcopy.Check(to, t.ref.Pointer(), t.dtype, &p)
-}
-
-// Overlap reports whether the spans of two tensors in one kind of memory meet.
-func Overlap(a, b *Value) bool {
-	x, y := a.Access(mem.Read), b.Access(mem.Read)
-	return x.Lo < y.Hi && y.Lo < x.Hi
 }
 
 // smallCopy is the most bytes for which planning a contiguous copy costs a noticeable share of it.

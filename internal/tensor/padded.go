@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -145,12 +146,12 @@ func (p *Padded) Written(dst, corner *Value) *Value {
 }
 
 // AwaitTail waits for the transfers that conflict with writing p's tail into dst.
-func (p *Padded) AwaitTail(dst *Value) error {
+func (p *Padded) AwaitTail(ctx context.Context, dst *Value) error {
 	part := *dst
 	var edge shape.Layout
 	for axis := range dst.layout.Rank() {
 		if p.TailPart(dst, axis, &part.layout, &edge) {
-			if err := part.Await(mem.Overwrite); err != nil {
+			if err := part.Await(ctx, mem.Overwrite, nil); err != nil {
 				return err
 			}
 		}

@@ -1,14 +1,20 @@
-package engine
+package hostdev
 
 import (
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
-	"github.com/tensormem/tensormem/internal/race"
+	"github.com/tensormem/tensormem/internal/stream"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 )
+
+// op is an operation that is making its driver calls.
+type op struct {
+	*stream.Op
+	stream *Stream
+}
 
 // route is the two buffers of a copy, as the driver is told of them.
 type route struct {
@@ -30,7 +36,7 @@ func (d *Device) boxes(b *plan.Boxes, p *plan.Plan, dt dtype.DType, planes bool)
 }
 
 // copy issues the driver calls of b.
-func (o *op) copy(r *route, b *plan.Boxes) (err error) {
+func (o op) copy(r *route, b *plan.Boxes) (err error) {
 	c := driver.Copy{
 		Direction: r.direction,
 		Dst:       driver.Side{Pitch: b.Rows.Dst, Plane: b.Planes.Dst, Context: r.dstPeer},
@@ -40,8 +46,8 @@ func (o *op) copy(r *route, b *plan.Boxes) (err error) {
 	b.Loops.Each(b.Loops.Rank, func(dst, src int) bool {
 		c.Dst.Addr, c.Src.Addr = r.dst.Address()+uintptr(dst), r.src.Address()+uintptr(src)
 		var calls int
-		calls, err = o.session.Copy(o.queue.handle, c)
-		if o.counts.Calls += int64(calls); err == nil {
+		calls, err = o.Session.Copy(o.stream.queue.Handle(), c)
+		if o.stream.calls.Add(int64(calls)); err == nil {
 			o.moved(r, &c)
 		}
 		return err == nil
@@ -50,12 +56,12 @@ func (o *op) copy(r *route, b *plan.Boxes) (err error) {
 }
 
 // copyRun issues the one call between two contiguous tensors, or only accounts for it if a batch has.
-func (o *op) copyRun(direction driver.Direction, dst, src *tensor.Value, batched bool) error {
+func (o op) copyRun(direction driver.Direction, dst, src *tensor.Value, batched bool) error {
 	c := driver.Copy{Direction: direction, Width: dst.Size(), Height: 1, Depth: 1}
 	c.Dst.Addr, c.Src.Addr = dst.Start(), src.Start()
 	if !batched {
-		calls, err := o.session.Copy(o.queue.handle, c)
-		if o.counts.Calls += int64(calls); err != nil {
+		calls, err := o.Session.Copy(o.stream.queue.Handle(), c)
+		if o.stream.calls.Add(int64(calls)); err != nil {
 			return err
 		}
 	}
@@ -64,29 +70,25 @@ func (o *op) copyRun(direction driver.Direction, dst, src *tensor.Value, batched
 }
 
 // moved accounts for a copy that the driver has taken.
-func (o *op) moved(r *route, c *driver.Copy) {
-	size, host := int64(c.Width*c.Height*c.Depth), r.src
+func (o op) moved(r *route, c *driver.Copy) {
+	size := int64(c.Width * c.Height * c.Depth)
 	switch r.direction {
 	case driver.HostToDevice:
-		o.counts.Uploaded += size
+		o.stream.uploaded.Add(size)
 	case driver.DeviceToHost:
-		o.counts.Downloaded += size
-		host = r.dst
+		o.stream.downloaded.Add(size)
 	case driver.DeviceToDevice:
-		o.counts.Copied += size
-	}
-	if race.Enabled {
-		o.shadow.add(host.Pointer(), c)
+		o.stream.copied.Add(size)
 	}
 }
 
 // spread is a copy between device buffers. No pitch describes a source that stands still along an axis, so one step of that axis
 // is copied and then doubled in the destination.
-func (o *op) spread(r *route, p *plan.Plan, dt dtype.DType) error {
+func (o op) spread(r *route, p *plan.Plan, dt dtype.DType) error {
 	var b plan.Boxes
 	axis := p.Repeats()
 	if axis < 0 || r.dstPeer != 0 {
-		o.queue.device.boxes(&b, p, dt, true)
+		o.stream.device.boxes(&b, p, dt, true)
 		return o.copy(r, &b)
 	}
 	part := *p
@@ -104,7 +106,7 @@ func (o *op) spread(r *route, p *plan.Plan, dt dtype.DType) error {
 		part.Axes[axis].Len = min(have, want-have)
 		part.Src, part.Dst = p.Dst, p.Dst+have*p.Axes[axis].Dst
 		part.Normalize()
-		o.queue.device.boxes(&b, &part, dt, true)
+		o.stream.device.boxes(&b, &part, dt, true)
 		if err := o.copy(&within, &b); err != nil {
 			return err
 		}
@@ -113,15 +115,15 @@ func (o *op) spread(r *route, p *plan.Plan, dt dtype.DType) error {
 }
 
 // fill sets every byte of the elements that a layout, which is not empty, has in a device buffer.
-func (o *op) fill(r *mem.Ref, l *shape.Layout, dt dtype.DType, value byte) (err error) {
+func (o op) fill(r *mem.Ref, l *shape.Layout, dt dtype.DType, value byte) (err error) {
 	var p plan.Plan
 	var b plan.Boxes
 	p.Make(l, l)
-	o.queue.device.boxes(&b, &p, dt, false)
+	o.stream.device.boxes(&b, &p, dt, false)
 	b.Loops.Each(b.Loops.Rank, func(at, _ int) bool {
 		f := driver.Fill{Addr: r.Address() + uintptr(at), Pitch: b.Rows.Dst, Width: b.Width, Height: b.Rows.Len, Value: value}
-		if err = o.session.Fill(o.queue.handle, f); err == nil {
-			o.counts.Fills++
+		if err = o.Session.Fill(o.stream.queue.Handle(), f); err == nil {
+			o.stream.fills.Add(1)
 		}
 		return err == nil
 	})

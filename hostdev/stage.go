@@ -1,6 +1,7 @@
-package engine
+package hostdev
 
 import (
+	"context"
 	"math/bits"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -36,12 +37,12 @@ func (d *Device) beginStaging(t *tensor.Value) int {
 func (d *Device) endStaging() { d.packing.Add(-1) }
 
 // upload packs, and perhaps converts, one chunk while the driver sends those before it. p's loops are in dst's order.
-func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
-	if err := src.Await(mem.Read); err != nil {
+func (t *copying) upload(dst, src *tensor.Value, p *plan.Plan) error {
+	if err := src.Await(t.ctx, mem.Read, nil); err != nil {
 		return err
 	}
-	limit := t.queue.device.beginStaging(dst)
-	defer t.queue.device.endStaging()
+	limit := t.stream.device.beginStaging(dst)
+	defer t.stream.device.endStaging()
 	var piece plan.Plan
 	if dst.DType() != src.DType() && hostcopy.CanFail(dst.DType(), src.DType()) {
 		for c := p.Chunks(limit); c.Next(&piece); {
@@ -61,10 +62,10 @@ func (t *transfer) upload(dst, src *tensor.Value, p *plan.Plan) error {
 	return src.Verify()
 }
 
-func (t *transfer) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {
-	q := t.queue
+func (t *copying) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {
+	q := t.stream
 	size, _ := dst.DType().Size(piece.Len())
-	if err := q.makeRoom(int64(size)); err != nil {
+	if err := q.makeRoom(t.ctx, int64(size)); err != nil {
 		return err
 	}
 	var stage scratch
@@ -79,27 +80,26 @@ func (t *transfer) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {
 	}
 	var b plan.Boxes
 	q.device.boxes(&b, &send, dst.DType(), true)
-	return t.submit(dst, stage.value(), func(o *op) error {
+	return t.submit(dst, stage.value(), func(o op) error {
 		err := o.copy(&route{direction: driver.HostToDevice, dst: dst.Ref(), src: stage.value().Ref()}, &b)
-		o.staged, o.counts.Staged = int64(size), o.counts.Uploaded
+		if o.Staged = int64(size); err == nil {
+			q.staged.Add(int64(size))
+		}
 		return err
 	})
 }
 
-// makeRoom waits for the queue's oldest work until it may stage size more bytes.
-func (q *Queue) makeRoom(size int64) error {
-	if q.device.staged.Load()+size > deviceStaging {
+// makeRoom waits for the stream's oldest work until it may stage size more bytes.
+func (s *Stream) makeRoom(ctx context.Context, size int64) error {
+	device := s.device.streams
+	if device.Staged()+size > deviceStaging {
 		mem.Poll()
 	}
 	for {
-		oldest, own := q.lane.Done.Load()+1, q.staged.Load()
-		if own == 0 || own+size <= queueStaging && q.device.staged.Load()+size <= deviceStaging {
+		if own := s.queue.Staged(); own == 0 || own+size <= queueStaging && device.Staged()+size <= deviceStaging {
 			return nil
 		}
-		q.mu.Lock()
-		oldest = min(oldest, q.queued)
-		q.mu.Unlock()
-		if err := q.Wait(oldest); err != nil {
+		if err := s.queue.Oldest().Wait(ctx); err != nil {
 			return err
 		}
 	}
@@ -122,21 +122,21 @@ type landing struct {
 }
 
 // download unpacks, and perhaps converts, one chunk while the driver fetches the next. p's loops are in src's order.
-func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
-	c := p.Chunks(t.queue.device.beginStaging(src))
-	defer t.queue.device.endStaging()
+func (t *copying) download(dst, src *tensor.Value, p *plan.Plan) error {
+	c := p.Chunks(t.stream.device.beginStaging(src))
+	defer t.stream.device.endStaging()
 	check := dst.DType() != src.DType() && hostcopy.CanFail(dst.DType(), src.DType())
 	if check && c.Count() > 1 {
 		return t.downloadWhole(dst, src)
 	}
 	var stages [2]landing
 	size, _ := src.DType().Size(c.Largest())
-	if err := stages[0].open(t.queue.device.staging, dtype.U8, size); err != nil {
+	if err := stages[0].open(t.stream.device.staging, dtype.U8, size); err != nil {
 		return err
 	}
 	defer stages[0].close()
 	if c.Count() > 1 { // not a loop, whose defer would move the stages to the heap
-		if err := stages[1].open(t.queue.device.staging, dtype.U8, size); err != nil {
+		if err := stages[1].open(t.stream.device.staging, dtype.U8, size); err != nil {
 			return err
 		}
 		defer stages[1].close()
@@ -149,7 +149,7 @@ func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
 			}
 		}
 		if k == 0 {
-			if err := dst.Await(mem.Overwrite); err != nil {
+			if err := dst.Await(t.ctx, mem.Overwrite, nil); err != nil {
 				t.touched = false
 				return err
 			}
@@ -162,22 +162,24 @@ func (t *transfer) download(dst, src *tensor.Value, p *plan.Plan) error {
 	return nil
 }
 
-func (t *transfer) fetch(l *landing, src *tensor.Value, piece *plan.Plan) error {
+func (t *copying) fetch(l *landing, src *tensor.Value, piece *plan.Plan) error {
 	var receive plan.Plan
 	var b plan.Boxes
 	piece.Split(&receive, &l.unpack)
-	t.queue.device.boxes(&b, &receive, src.DType(), true)
-	err := t.submit(l.value(), src, func(o *op) error {
+	t.stream.device.boxes(&b, &receive, src.DType(), true)
+	err := t.submit(l.value(), src, func(o op) error {
 		err := o.copy(&route{direction: driver.DeviceToHost, dst: l.value().Ref(), src: src.Ref()}, &b)
-		o.counts.Staged = o.counts.Downloaded
+		if size, _ := src.DType().Size(piece.Len()); err == nil {
+			t.stream.staged.Add(int64(size))
+		}
 		return err
 	})
 	l.at = t.last
 	return err
 }
 
-func (t *transfer) land(dst *tensor.Value, from dtype.DType, l *landing, check bool) error {
-	if err := t.queue.Wait(l.at.Seq); err != nil {
+func (t *copying) land(dst *tensor.Value, from dtype.DType, l *landing, check bool) error {
+	if err := l.at.Wait(t.ctx); err != nil {
 		return err
 	}
 	staged := l.value().Ref().Pointer()
@@ -187,20 +189,21 @@ func (t *transfer) land(dst *tensor.Value, from dtype.DType, l *landing, check b
 			return err
 		}
 	}
+	t.touched = true
 	return tensor.Move(dst.Ref().Pointer(), dst.DType(), staged, from, &l.unpack)
 }
 
 // downloadWhole converts from a pageable temporary, since the last value may refuse a conversion that must then have written nothing.
-func (t *transfer) downloadWhole(dst, src *tensor.Value) error {
+func (t *copying) downloadWhole(dst, src *tensor.Value) error {
 	var whole tensor.Padded
 	dense := whole.Valid()
 	*dense.Layout() = shape.Dense(src.Layout().Shape())
 	pageable := tensor.Unmanaged(make([]byte, src.Size()))
 	dense.BindDense(&pageable, src.DType())
-	first := transfer{queue: t.queue, direction: driver.DeviceToHost}
+	first := copying{ctx: t.ctx, stream: t.stream, direction: driver.DeviceToHost}
 	if err := first.move(dense, src); err != nil {
 		t.touched = first.touched
 		return err
 	}
-	return tensor.Copy(dst, &whole, true)
+	return tensor.Copy(dst, &whole, &tensor.Options{Convert: true})
 }

@@ -1,4 +1,4 @@
-package engine
+package hostdev
 
 import (
 	"errors"
@@ -11,7 +11,7 @@ import (
 )
 
 // between copies between device tensors.
-func (t *transfer) between(dst, src *tensor.Value, p *plan.Plan) error {
+func (t *copying) between(dst, src *tensor.Value, p *plan.Plan) error {
 	if tensor.Overlap(dst, src) {
 		return t.detour(dst, src, p)
 	}
@@ -30,24 +30,28 @@ func (t *transfer) between(dst, src *tensor.Value, p *plan.Plan) error {
 	return err
 }
 
-func (t *transfer) straight(dst, src *tensor.Value, p *plan.Plan) error {
+func (t *copying) straight(dst, src *tensor.Value, p *plan.Plan) error {
 	r := route{driver.DeviceToDevice, dst.Ref(), src.Ref(), t.dstPeer, t.srcPeer}
-	return t.submit(dst, src, func(o *op) error { return o.spread(&r, p, dst.DType()) })
+	return t.submit(dst, src, func(o op) error { return o.spread(&r, p, dst.DType()) })
 }
 
 // detour is one operation that follows a plan.Detour, with the temporary on the stream's device.
-func (t *transfer) detour(dst, src *tensor.Value, p *plan.Plan) error {
+func (t *copying) detour(dst, src *tensor.Value, p *plan.Plan) error {
 	var way plan.Detour
 	way.Make(p)
 	var room scratch
-	if err := room.open(t.queue.device.memory, dst.DType(), way.Room()); err != nil {
+	if err := room.open(t.stream.device.memory, dst.DType(), way.Room()); err != nil {
 		return err
 	}
 	defer room.close()
 	here := room.value().Ref()
-	return t.submit(dst, src, func(o *op) error {
-		err := o.use(room.value(), mem.Overwrite) // fresh memory has no work to be ordered after
-		if err == nil {
+	var uses [3]mem.Access
+	dst.Access(&uses[0], mem.Overwrite, nil)
+	src.Access(&uses[1], mem.Read, nil)
+	room.value().Access(&uses[2], mem.Overwrite, nil)
+	return t.submitUses(uses[:], func(o op) error {
+		var err error
+		{
 			err = o.spread(&route{direction: driver.DeviceToDevice, dst: here, src: src.Ref(), srcPeer: t.srcPeer}, &way.In, dst.DType())
 		}
 		var pass plan.Plan
@@ -63,13 +67,13 @@ func (t *transfer) detour(dst, src *tensor.Value, p *plan.Plan) error {
 }
 
 // through copies a tensor on the stream's device by way of a dense one there, in which its repeats have been spread out.
-func (t *transfer) through(dst, src *tensor.Value) error {
+func (t *copying) through(dst, src *tensor.Value) error {
 	var dense scratch
-	if err := dense.open(t.queue.device.memory, src.DType(), src.Layout().Shape().Dims()...); err != nil {
+	if err := dense.open(t.stream.device.memory, src.DType(), src.Layout().Shape().Dims()...); err != nil {
 		return err
 	}
 	defer dense.close()
-	first := transfer{queue: t.queue, direction: driver.DeviceToDevice}
+	first := copying{ctx: t.ctx, stream: t.stream, direction: driver.DeviceToDevice}
 	if err := first.move(dense.value(), src); err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
-package engine
+package hostdev
 
 import (
+	"context"
 	"fmt"
+	"github.com/tensormem/tensormem/internal/stream"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
@@ -20,9 +22,10 @@ const (
 	manyCalls = 64        // beyond which a repeating or reversed source goes by way of a temporary on the device
 )
 
-// transfer is one call's copy, which may take several operations. It holds both sides throughout.
-type transfer struct {
-	queue     *Queue
+// copying is one call's copy, which may take several operations. It holds both sides throughout.
+type copying struct {
+	ctx       context.Context
+	stream    *Stream
 	direction driver.Direction
 	pinned    bool    // the driver can reach the host side
 	dstPeer   uintptr // as in route
@@ -31,22 +34,10 @@ type transfer struct {
 	last      mem.Fence // of the latest operation
 }
 
-// Transfer queues a copy, and returns the fence after it, or the zero Fence if there was nothing to queue.
-func (q *Queue) Transfer(direction driver.Direction, dst *tensor.Value, src *tensor.Padded, convert bool) (mem.Fence, error) {
-	t := transfer{queue: q, direction: direction}
-	if err := t.open(dst, src, convert); err != nil {
-		return mem.Fence{}, err
-	}
-	err := t.run(dst, src)
-	dst.Ref().Drop()
-	src.Valid().Ref().Drop()
-	return t.last, err
-}
-
 // open makes every check that needs no data, and takes the holds if they pass.
-func (t *transfer) open(dst *tensor.Value, padded *tensor.Padded, convert bool) error {
+func (t *copying) open(dst *tensor.Value, padded *tensor.Padded, convert bool) error {
 	src := padded.Valid()
-	if err := t.queue.usable(); err != nil {
+	if err := t.stream.queue.Usable(); err != nil {
 		return err
 	}
 	if err := tensor.CheckCopy(dst, padded, convert); err != nil {
@@ -67,8 +58,8 @@ func (t *transfer) open(dst *tensor.Value, padded *tensor.Padded, convert bool) 
 	return err
 }
 
-func (t *transfer) locate(dst, src *tensor.Value) error {
-	d := t.queue.device
+func (t *copying) locate(dst, src *tensor.Value) error {
+	d := t.stream.device
 	device, host, deviceSide, hostSide := dst, src, "destination", "source"
 	switch t.direction {
 	case driver.DeviceToDevice:
@@ -88,8 +79,8 @@ func (t *transfer) locate(dst, src *tensor.Value) error {
 	return err
 }
 
-func (t *transfer) locatePeers(dst, src *tensor.Value) error {
-	d := t.queue.device
+func (t *copying) locatePeers(dst, src *tensor.Value) error {
+	d := t.stream.device
 	to, err := d.resident(dst)
 	if err != nil {
 		return fmt.Errorf("destination: %w", err)
@@ -98,7 +89,7 @@ func (t *transfer) locatePeers(dst, src *tensor.Value) error {
 	if err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
-	here := d.home.Ordinal
+	here := d.id.Ordinal
 	if to.Ordinal != here && from.Ordinal != here {
 		return fmt.Errorf("the destination is on device %d, the source on device %d, and the stream on device %d: %w",
 			to.Ordinal, from.Ordinal, here, tensor.ErrLocation)
@@ -112,7 +103,7 @@ func (t *transfer) locatePeers(dst, src *tensor.Value) error {
 	return nil
 }
 
-func (t *transfer) run(dst *tensor.Value, src *tensor.Padded) error {
+func (t *copying) run(dst *tensor.Value, src *tensor.Padded) error {
 	if src.IsPadded() {
 		return t.runPadded(dst, src)
 	}
@@ -122,13 +113,13 @@ func (t *transfer) run(dst *tensor.Value, src *tensor.Padded) error {
 }
 
 // settle marks dst as damaged or whole, unless the transfer failed before it touched anything.
-func (t *transfer) settle(dst *tensor.Value, err error) {
+func (t *copying) settle(dst *tensor.Value, err error) {
 	if err == nil || t.touched {
-		dst.Settle(err)
+		dst.Settle(err, nil)
 	}
 }
 
-func (t *transfer) runPadded(dst *tensor.Value, src *tensor.Padded) (err error) {
+func (t *copying) runPadded(dst *tensor.Value, src *tensor.Padded) (err error) {
 	if t.dstPeer != 0 && src.Tail() != tensor.Leave {
 		return fmt.Errorf("a tail is made at the destination, so the stream must be of that device: %w", tensor.ErrLocation)
 	}
@@ -150,15 +141,15 @@ func (t *transfer) runPadded(dst *tensor.Value, src *tensor.Padded) (err error) 
 
 // downloadPadded has the CPU make the tail, last, so that a refusal changes nothing. Zeros need nothing from the device, so they
 // are made while the corner is on its way.
-func (t *transfer) downloadPadded(dst, corner *tensor.Value, src *tensor.Padded) error {
-	if err := src.AwaitTail(dst); err != nil { // before the corner is queued, since their spans may overlap
+func (t *copying) downloadPadded(dst, corner *tensor.Value, src *tensor.Padded) error {
+	if err := src.AwaitTail(t.ctx, dst); err != nil { // before the corner is queued, since their spans may overlap
 		return err
 	}
 	if err := t.move(corner, src.Valid()); err != nil {
 		return err
 	}
 	if src.Tail() == tensor.Repeat {
-		if err := corner.Await(mem.Overwrite); err != nil {
+		if err := corner.Await(t.ctx, mem.Overwrite, nil); err != nil {
 			return err
 		}
 	}
@@ -167,31 +158,27 @@ func (t *transfer) downloadPadded(dst, corner *tensor.Value, src *tensor.Padded)
 }
 
 // submit is an operation that overwrites dst and reads src, which may be nil, by the driver calls that calls makes.
-func (t *transfer) submit(dst, src *tensor.Value, calls func(*op) error) error {
-	o, err := t.queue.begin()
-	if err != nil {
-		return err
+func (t *copying) submit(dst, src *tensor.Value, calls func(op) error) error {
+	var uses [2]mem.Access
+	dst.Access(&uses[0], mem.Overwrite, nil)
+	if src != nil {
+		src.Access(&uses[1], mem.Read, nil)
 	}
-	if err = o.use(dst, mem.Overwrite); err == nil && src != nil {
-		err = o.use(src, mem.Read)
-	}
-	if err == nil {
-		err = o.order()
-	}
-	if err == nil {
-		t.touched = true
-		err = calls(o)
-	}
-	t.last, err = o.end(err)
+	return t.submitUses(uses[:], calls)
+}
+
+func (t *copying) submitUses(uses []mem.Access, calls func(op) error) (err error) {
+	t.last, err = t.stream.queue.Submit(t.ctx, uses, func(o *stream.Op) error { return calls(op{o, t.stream}) })
+	t.touched = t.touched || t.last.Timeline != nil
 	return err
 }
 
 // makeTail makes src's tail in dst on the device, from the corner that is queued.
-func (t *transfer) makeTail(dst *tensor.Value, src *tensor.Padded) error {
+func (t *copying) makeTail(dst *tensor.Value, src *tensor.Padded) error {
 	if dst.Layout().Len() == 0 {
 		return nil
 	}
-	return t.submit(dst, nil, func(o *op) (err error) {
+	return t.submit(dst, nil, func(o op) (err error) {
 		var box, edge shape.Layout
 		var p plan.Plan
 		for axis := dst.Layout().Rank() - 1; axis >= 0 && err == nil; axis-- {
@@ -209,15 +196,15 @@ func (t *transfer) makeTail(dst *tensor.Value, src *tensor.Padded) error {
 }
 
 // isLinear reports whether a copy is the usual one, which needs no plan: a single run to or from pinned memory.
-func (t *transfer) isLinear(dst, src *tensor.Value) bool {
+func (t *copying) isLinear(dst, src *tensor.Value) bool {
 	return t.pinned && dst.DType() == src.DType() && dst.Layout().Len() > 0 && dst.Layout().IsContiguous() && src.Layout().IsContiguous()
 }
 
 // move copies between tensors of one shape.
-func (t *transfer) move(dst, src *tensor.Value) error {
+func (t *copying) move(dst, src *tensor.Value) error {
 	switch {
 	case t.isLinear(dst, src):
-		return t.submit(dst, src, func(o *op) error { return o.copyRun(t.direction, dst, src, false) })
+		return t.submit(dst, src, func(o op) error { return o.copyRun(t.direction, dst, src, false) })
 	case dst.Layout().Len() == 0:
 		return nil
 	}
@@ -225,7 +212,7 @@ func (t *transfer) move(dst, src *tensor.Value) error {
 }
 
 // movePlanned finds the cheapest way for any pair of layouts.
-func (t *transfer) movePlanned(dst, src *tensor.Value) error {
+func (t *copying) movePlanned(dst, src *tensor.Value) error {
 	var p plan.Plan
 	p.Make(dst.Layout(), src.Layout())
 	if t.direction == driver.DeviceToDevice {
@@ -234,7 +221,7 @@ func (t *transfer) movePlanned(dst, src *tensor.Value) error {
 
 	var direct plan.Boxes
 	if t.pinned && dst.DType() == src.DType() {
-		t.queue.device.boxes(&direct, &p, dst.DType(), true)
+		t.stream.device.boxes(&direct, &p, dst.DType(), true)
 		if direct.Loops.Rank == 0 && direct.Rows.Len*direct.Planes.Len <= manyRows {
 			return t.direct(dst, src, &direct)
 		}
@@ -250,7 +237,7 @@ func (t *transfer) movePlanned(dst, src *tensor.Value) error {
 	if t.direction == driver.DeviceToHost {
 		out = in
 	}
-	t.queue.device.boxes(&staged, &out, device.DType(), true)
+	t.stream.device.boxes(&staged, &out, device.DType(), true)
 	switch {
 	case t.direction == driver.DeviceToHost && staged.Calls() > manyCalls && p.Repeats() >= 0:
 		return t.through(dst, src)
@@ -271,9 +258,9 @@ func worthPacking(direct, staged *plan.Boxes) bool {
 	return direct.Calls() > staged.Calls() && direct.Width*rows < worthCall
 }
 
-func (t *transfer) direct(dst, src *tensor.Value, b *plan.Boxes) error {
+func (t *copying) direct(dst, src *tensor.Value, b *plan.Boxes) error {
 	r := route{direction: t.direction, dst: dst.Ref(), src: src.Ref()}
-	return t.submit(dst, src, func(o *op) error { return o.copy(&r, b) })
+	return t.submit(dst, src, func(o op) error { return o.copy(&r, b) })
 }
 
 // scratch is a temporary tensor. It is held, since closing the device on another goroutine would free it.

@@ -1,0 +1,76 @@
+package hostdev
+
+import (
+	"fmt"
+
+	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/tensor"
+)
+
+// locate returns where the driver finds t, or nil if it does not know all of t's buffer as what it claims to be. The caller holds t.
+func (d *Device) locate(t *tensor.Value) (*mem.DeviceID, error) {
+	r := t.Ref()
+	if r.Location() == mem.Host {
+		return nil, nil
+	}
+	origin := r.Block().Origin
+	if id := origin.Device.Load(); id != nil {
+		if id.Driver != d.id.Driver {
+			return nil, nil
+		}
+		return id, nil
+	}
+	if r.Size() == 0 {
+		return &d.id, nil
+	}
+	if origin.Hi == 0 { // an outside source's slabs may each be different
+		return d.inspect(r.Location(), r.Address(), r.Address()+uintptr(r.Size()))
+	}
+	id, err := d.inspect(r.Location(), origin.Lo, origin.Hi)
+	if id != nil {
+		origin.Device.Store(id)
+	}
+	return id, err
+}
+
+func (d *Device) inspect(location mem.Location, lo, hi uintptr) (*mem.DeviceID, error) {
+	var first, last driver.Range
+	err := d.streams.Do(func(s driver.Session) (err error) {
+		if first, err = s.Inspect(lo); err == nil {
+			last, err = s.Inspect(hi - 1)
+		}
+		return err
+	})
+	// One copy cannot span two registrations. Device memory may be mapped in pieces.
+	known := first.Kind == driver.Pinned && first == last
+	if location == mem.Device {
+		known = first.Kind == driver.Device && last.Kind == driver.Device && first.Ordinal == last.Ordinal
+	}
+	if err != nil || !known {
+		return nil, err
+	}
+	return &mem.DeviceID{Driver: d.id.Driver, Ordinal: first.Ordinal, Context: first.Context}, nil
+}
+
+// resident returns the device of a tensor that must be in the memory of one of the driver's devices. The caller holds t.
+func (d *Device) resident(t *tensor.Value) (*mem.DeviceID, error) {
+	if at := t.Ref().Location(); at != mem.Device {
+		return nil, fmt.Errorf("%s is in %s memory, not on a device: %w", t.Describe(), at, tensor.ErrLocation)
+	}
+	id, err := d.locate(t)
+	if err == nil && id == nil {
+		err = fmt.Errorf("the stream's driver does not know the %d bytes at %#x, which %s is in, as device memory: %w",
+			t.Ref().Size(), t.Ref().Address(), t.Describe(), tensor.ErrLocation)
+	}
+	return id, err
+}
+
+// checkLocal fails unless t is in this device's memory. The caller holds t.
+func (d *Device) checkLocal(t *tensor.Value) error {
+	id, err := d.resident(t)
+	if err == nil && id.Ordinal != d.id.Ordinal {
+		err = fmt.Errorf("%s is on device %d, and the stream on device %d: %w", t.Describe(), id.Ordinal, d.id.Ordinal, tensor.ErrLocation)
+	}
+	return err
+}

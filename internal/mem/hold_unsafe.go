@@ -1,0 +1,144 @@
+package mem
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+	"unsafe"
+
+	"github.com/tensormem/tensormem/internal/race"
+)
+
+// Hold keeps r's memory from being reused or unmapped until Drop, for the length of a call. It fails if r is stale.
+//
+// The race detector is not shown holds: they would order, and so hide, the accesses of goroutines that race.
+func (r *Ref) Hold() error {
+	b := r.block
+	if b == nil {
+		return nil
+	}
+	race.Hide()
+	s := b.state.Load()
+	for s&genBits == r.gen && s&holdBits < maxHolds && !b.state.CompareAndSwap(s, s+oneHold) {
+		s = b.state.Load()
+	}
+	race.Show()
+	if s&genBits != r.gen {
+		return b.stale()
+	}
+	if s&holdBits >= maxHolds {
+		return fmt.Errorf("the allocation is held %d times already", maxHolds/oneHold)
+	}
+	return nil
+}
+
+// Drop ends a Hold.
+func (r *Ref) Drop() {
+	if r.block != nil {
+		r.block.drop(false)
+	}
+}
+
+// Lend is Hold for an outside consumer, whose code may run for any time, so that nothing waits for it. Return ends it.
+func (r *Ref) Lend() error {
+	err := r.Hold()
+	if err == nil && r.block != nil {
+		r.block.countLent(1)
+	}
+	return err
+}
+
+// Return ends a Lend. direct is as for Owner.Reclaim.
+func (r *Ref) Return(direct bool) {
+	if r.block != nil {
+		r.block.countLent(-1)
+		r.block.drop(direct)
+	}
+}
+
+func (b *Block) countLent(change int32) {
+	race.Hide()
+	b.lent.Add(change)
+	race.Show()
+}
+
+// drop ends a hold, and gives a freed block back to its owner if it was the last.
+func (b *Block) drop(direct bool) { b.reclaimIfUnheld(b.removeHold(), direct) }
+
+// removeHold takes a hold off the count, and returns the state.
+func (b *Block) removeHold() uint64 {
+	race.Release(unsafe.Pointer(&b.Owner))
+	race.Hide()
+	s := b.state.Add(^uint64(oneHold - 1))
+	race.Show()
+	return s
+}
+
+// reclaimIfUnheld gives b back if the state that removeHold returned shows it freed and unheld.
+func (b *Block) reclaimIfUnheld(s uint64, direct bool) {
+	if s&(holdBits|draining) != draining {
+		return
+	}
+	b.acquireHolds()
+	b.mu.Lock()
+	b.damage, b.urgent = nil, false
+	b.mu.Unlock()
+	b.state.Store(s & genBits)
+	b.Owner.Reclaim(direct)
+}
+
+// acquireHolds shows the race detector that what was done under holds comes before the memory's next use.
+func (b *Block) acquireHolds() { race.Acquire(unsafe.Pointer(&b.Owner)) }
+
+// Unheld reports that nothing holds b. For a block that has ended and is never reused, that is final.
+func (b *Block) Unheld() bool { return b.state.Load()&holdBits == 0 }
+
+// anyInFamily reports whether b or a descendant passes a test, which runs under that block's lock.
+func (b *Block) anyInFamily(test func(*Block) bool) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if test(b) {
+		return true
+	}
+	for _, c := range b.children {
+		if c.anyInFamily(test) {
+			return true
+		}
+	}
+	return false
+}
+
+// Lent reports whether an outside consumer holds b's memory.
+func (b *Block) Lent() bool {
+	return b.anyInFamily(func(b *Block) bool { return b.lent.Load() > 0 })
+}
+
+// inUse reports whether a call or a stream holds b. b is locked.
+func (b *Block) inUse() bool {
+	holds := int(b.state.Load() & holdBits / oneHold)
+	return len(b.uses) > 0 || holds > int(b.lent.Load())+len(b.children)
+}
+
+// AwaitUsers waits for the queued work and the running calls that use b, but not for outside consumers. b has ended, and is
+// never reused. Whoever dropped the last hold may still be in Owner.Reclaim when this returns.
+func (b *Block) AwaitUsers() error {
+	// A call tells nobody when it lets go, which keeps holds cheap. Closing memory under one is rare enough to poll for.
+	for try := 0; b.anyInFamily((*Block).inUse); try++ {
+		if err := WaitAll(b.Pending(nil)); err != nil {
+			return err
+		}
+		if try < 64 {
+			runtime.Gosched()
+		} else {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	b.acquireHolds()
+	return nil
+}
+
+// Close ends r's allocation as its allocator's Close would, and waits as AwaitUsers does.
+func (r *Ref) Close() error {
+	_ = r.block.End(r.gen, Closed) // it fails only if this is not the first call
+	return r.block.AwaitUsers()
+}

@@ -1,0 +1,53 @@
+package mem
+
+import "context"
+
+// Memory can pass from a freed block to a new one while work on it is still queued, if the new block inherits that work. Its
+// own uses are then ordered after it, as if it were a write of the whole block.
+
+// OnlyQueued reports whether nothing but queued work holds b, which has been freed, and if so adds that work to fences. No more
+// can be queued on b then.
+func (b *Block) OnlyQueued(fences []Fence) ([]Fence, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if int(b.state.Load()&holdBits/oneHold) != len(b.uses) {
+		return fences, false
+	}
+	b.acquireHolds()
+	for k := range b.uses {
+		fences = merge(fences, Fence{b.uses[k].timeline, b.uses[k].last})
+	}
+	return fences, true
+}
+
+// Inherit makes the work at the fences pending on the first size bytes of r, whose block nothing has used yet. The caller holds r,
+// and no lock.
+func (r *Ref) Inherit(size int, fences []Fence) {
+	var a Access
+	a.SetDense(r, 0, size, Overwrite)
+	for _, f := range fences {
+		if b := r.block; f.Timeline.Attach(&a, f.Seq) {
+			b.mu.Lock()
+			if len(b.uses) > 0 { // or else it has finished meanwhile
+				b.inherited = append(b.inherited, f)
+			}
+			b.mu.Unlock()
+		}
+	}
+}
+
+// AwaitInherited waits for the work that r's memory inherited, before its address goes to code that cannot be ordered.
+func (r *Ref) AwaitInherited(ctx context.Context) error {
+	if r.block == nil || r.Location() != Device {
+		return nil
+	}
+	b := r.Ledger()
+	if b.state.Load()&busy == 0 {
+		return nil
+	}
+	var room [4]Fence
+	b.mu.Lock()
+	fences := append(room[:0], b.inherited...)
+	b.mu.Unlock()
+	return waitAll(ctx, fences)
+}
