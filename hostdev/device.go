@@ -141,7 +141,7 @@ func open(context driver.Context, err error) (*Device, error) {
 	if err != nil {
 		return nil, failed("open", errors.Join(err, d.streams.Close())) // the arenas have no slab yet
 	}
-	return d, nil
+	return d, d.link()
 }
 
 var errNoDevice = fmt.Errorf("the device is nil, or was not opened: %w", mem.ErrInvalid)

@@ -10,5 +10,5 @@ interop: interop-dlpack interop-safetensors
 interop-dlpack: need-cc ## Test DLPack against NumPy, PyTorch and dlpack.h
 	prefix=$$($(PYTHON_PREFIX)) && TENSORMEM_PYTHON_PREFIX=$$prefix CGO_ENABLED=1 $(GO) test -count=1 -run '^TestPeer' ./interop/dlpack
 
-interop-safetensors: ## Load files that Python's safetensors wrote
-	prefix=$$($(PYTHON_PREFIX)) && TENSORMEM_PYTHON_PREFIX=$$prefix $(GO) -C examples/safetensors test -count=1 ./...
+interop-safetensors: ## Test checkpoints, both ways, against the official safetensors package
+	prefix=$$($(PYTHON_PREFIX)) && TENSORMEM_PYTHON_PREFIX=$$prefix $(GO) test -count=1 -run '^TestPeer' ./safetensors
