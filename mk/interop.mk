@@ -20,8 +20,11 @@ interop-go: need-cc
 		$(GO) -C $$module test $(INTEROP_TEST) ./... || exit; \
 	done
 
+# The tests of published models run only if TENSORMEM_ONNX_MODELS names their folder: see docs/interop.md.
+# Race builds drop pooled objects, so allocations are counted in a plain build too.
 interop-ort: need-cc
-	prefix=$$($(ORT_PREFIX)) && ONNXRUNTIME_LIB=$$prefix/$(ORT_LIBRARY) $(GO) -C interop/ort test $(INTEROP_TEST) ./...
+	prefix=$$($(ORT_PREFIX)) && export ONNXRUNTIME_LIB=$$prefix/$(ORT_LIBRARY) && \
+	$(GO) -C interop/ort test $(INTEROP_TEST) ./... && $(GO) -C interop/ort test -run DoNotAllocate .
 
 ort-example: need-cc ## Serve a dynamic-batch model with ONNX Runtime
 	prefix=$$($(ORT_PREFIX)) && cd interop/ort && $(GO) mod download github.com/yalue/onnxruntime_go && \

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	onnx "github.com/yalue/onnxruntime_go"
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
@@ -36,7 +37,7 @@ func TestDTypes(t *testing.T) {
 	for dt, element := range map[dtype.DType]uint64{
 		dtype.F32: 1, dtype.U8: 2, dtype.I8: 3, dtype.U16: 4, dtype.I16: 5, dtype.I32: 6, dtype.I64: 7, dtype.Bool: 9,
 		dtype.F16: 10, dtype.F64: 11, dtype.U32: 12, dtype.U64: 13, dtype.BF16: 16, dtype.F8E4M3: 17, dtype.F8E5M2: 19,
-		dtype.U4: 21, dtype.I4: 22,
+		dtype.F8E4M3FNUZ: 18, dtype.F8E5M2FNUZ: 20, dtype.U4: 21, dtype.I4: 22,
 	} {
 		t.Run(dt.String(), func(t *testing.T) {
 			want := vector(0, 1, 2, 3, 6, 7)
@@ -44,7 +45,7 @@ func TestDTypes(t *testing.T) {
 			case dt == dtype.Bool:
 				want = vector(0, 1, 1, 0, 0, 1)
 			case dt.IsFloat():
-				want = vector(0, -1, 0.5, 1.75, -24, 448)
+				want = vector(0, -1, 0.5, 1.75, -24, 224)
 			}
 			write := bind(t, unary(t, "Cast", onnxF32, element, attribute("to", element)), ort.Options{}, "x")
 			read := bind(t, unary(t, "Cast", element, onnxF32, attribute("to", onnxF32)), ort.Options{}, "x")
@@ -53,6 +54,9 @@ func TestDTypes(t *testing.T) {
 			require.NoError(t, view.Convert(ours, want))
 			require.NoError(t, run(write, want, theirs))
 			require.Equal(t, view.Must(ours.ConstBytes()), view.Must(theirs.ConstBytes()))
+			allocated := result(t, write, ort.Tensor(want)).Tensor()
+			require.Equal(t, dt, allocated.DType())
+			require.Equal(t, view.Must(ours.ConstBytes()), view.Must(allocated.ConstBytes()))
 			got := view.Must(view.New[float32](a, 6))
 			require.NoError(t, run(read, ours.ReadOnly(), got))
 			require.Equal(t, values(want), values(got))
@@ -105,17 +109,16 @@ func TestRefusals(t *testing.T) {
 		want error
 		port string
 	}{
-		"stale input":    {freed, out, view.ErrFreed, `input "x"`},
-		"stale output":   {x, freed, view.ErrFreed, `output "y"`},
-		"zero value":     {view.Tensor{}, out, shape.ErrInvalid, `input "x"`},
-		"device":         {view.Must(view.NewTensor(dev, dtype.F32, 2)), out, view.ErrLocation, `input "x"`},
-		"strided":        {view.Must(vector(1, 2, 3).Step(0, 2)).Tensor(), out, shape.ErrNeedsCopy, `input "x"`},
-		"reversed":       {x, view.Must(out.Step(0, -1)), shape.ErrNeedsCopy, `output "y"`},
-		"read-only":      {x, out.ReadOnly(), view.ErrReadOnly, `output "y"`},
-		"in place":       {out, out, view.ErrOverlap, `output "y"`},
-		"misaligned":     {misaligned, out, view.ErrAlignment, `input "x"`},
-		"complex":        {view.Must(view.NewTensor(a, dtype.C64, 2)), out, view.ErrDType, `input "x"`},
-		"scalar, shared": {view.Must(x.Index(0, 0)), out, shape.ErrNeedsCopy, "CopyScalars"},
+		"stale input":  {freed, out, view.ErrFreed, `input "x"`},
+		"stale output": {x, freed, view.ErrFreed, `output "y"`},
+		"zero value":   {view.Tensor{}, out, shape.ErrInvalid, `input "x"`},
+		"device":       {view.Must(view.NewTensor(dev, dtype.F32, 2)), out, view.ErrLocation, `input "x"`},
+		"strided":      {view.Must(vector(1, 2, 3).Step(0, 2)).Tensor(), out, shape.ErrNeedsCopy, `input "x"`},
+		"reversed":     {x, view.Must(out.Step(0, -1)), shape.ErrNeedsCopy, `output "y"`},
+		"read-only":    {x, out.ReadOnly(), view.ErrReadOnly, `output "y"`},
+		"in place":     {out, out, view.ErrOverlap, `output "y"`},
+		"misaligned":   {misaligned, out, view.ErrAlignment, `input "x"`},
+		"complex":      {view.Must(view.NewTensor(a, dtype.C64, 2)), out, view.ErrDType, `input "x"`},
 	} {
 		err := run(b, c.x, c.y)
 		require.ErrorIs(t, err, c.want, name)
@@ -139,20 +142,59 @@ func TestBindRefusals(t *testing.T) {
 	session := unary(t, "Neg", onnxF32, onnxF32)
 	for _, outputs := range [][]string{nil, {""}, {"y\x00z"}, {"y", "y"}, {"x"}} {
 		_, err := ort.Bind(session, []string{"x"}, outputs, ort.Options{})
-		require.ErrorIs(t, err, shape.ErrInvalid, "%q", outputs)
+		require.ErrorIs(t, err, view.ErrInvalid, "%q", outputs)
 	}
 	_, err := ort.Bind(session, nil, []string{"y"}, ort.Options{CacheSize: -1})
 	require.ErrorContains(t, err, "cache size -1")
+	_, err = ort.Bind(session, nil, []string{"y"}, ort.Options{Graphs: 1})
+	require.ErrorContains(t, err, "need Options.Stream")
+	_, err = ort.Bind(new(onnx.DynamicAdvancedSession), nil, []string{"y"}, ort.Options{})
+	require.ErrorIs(t, err, arena.ErrClosed)
 	_, err = ort.Bind(nil, nil, []string{"y"}, ort.Options{})
-	require.ErrorIs(t, err, shape.ErrInvalid)
-	require.ErrorContains(t, run(bind(t, session, ort.Options{}, "unknown"), vector(1), vector(0)), "unknown")
+	require.ErrorIs(t, err, view.ErrInvalid)
+	misnamed := bind(t, session, ort.Options{}, "unknown")
+	for range 2 {
+		require.ErrorContains(t, run(misnamed, vector(1), vector(0)), "unknown")
+	}
+}
+
+func TestNilZeroAndDestroyed(t *testing.T) {
+	for _, b := range []*ort.Binding{nil, {}} {
+		require.ErrorIs(t, run(b, vector(1), vector(0)), view.ErrInvalid)
+		require.Zero(t, b.Stats())
+		require.NoError(t, b.Close())
+	}
+	require.NoError(t, ort.Value{}.Free())
+
+	session := unary(t, "Neg", onnxF32, onnxF32)
+	b := bind(t, session, ort.Options{}, "x")
+	destroy(t, session)
+	require.ErrorContains(t, run(b, vector(1), vector(0)), "destroyed")
+}
+
+func TestOverlapAmongManyTensors(t *testing.T) {
+	session := newSession(t, input("a", onnxF32), input("b", onnxF32), output(onnxF32), node("Neg", "y", []string{"b"}))
+	b, memory := bind(t, session, ort.Options{}, "a", "b"), vector(make([]float32, 8)...).Tensor()
+	for placing := range 8 * 8 * 8 {
+		first, second, y := placing%8, placing/8%8, placing/64
+		a := view.Must(memory.Slice(0, first, min(first+4, 8)))
+		err := b.Run([]view.Tensor{a, view.Must(memory.Window(second, 1))}, []view.Tensor{view.Must(memory.Window(y, 1))})
+		if y == second || first <= y && y < first+4 {
+			require.ErrorIs(t, err, view.ErrOverlap)
+			require.ErrorContains(t, err, `output "y"`)
+		} else {
+			require.NoError(t, err)
+		}
+	}
 }
 
 func TestScalars(t *testing.T) {
-	a, b := newArena(t), negation(t, ort.Options{CopyScalars: true})
+	a, b := newArena(t), negation(t, ort.Options{})
 	x, y := view.Must(view.New[float32](a)), view.Must(view.New[float32](a))
 	require.Error(t, run(b, view.Must(view.New[int64](a)), y))
-	require.ErrorIs(t, run(b, view.Must(view.New[dtype.Float16](a)), y), view.ErrDType)
+	half := bind(t, unary(t, "Cast", 10, onnxF32, attribute("to", onnxF32)), ort.Options{}, "x")
+	require.NoError(t, run(half, view.Must(view.Of([]dtype.Float16{dtype.NewFloat16(1.5)})), y))
+	require.EqualValues(t, 1.5, y.At())
 	require.Zero(t, testing.AllocsPerRun(5, func() {
 		x.Set(x.At() + 1)
 		if err := run(b, x, y); err != nil || y.At() != -x.At() {

@@ -7,9 +7,11 @@ import (
 	"weak"
 
 	"github.com/stretchr/testify/require"
+	onnx "github.com/yalue/onnxruntime_go"
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/interop/ort"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
@@ -94,7 +96,7 @@ func TestRunWaitsForTransfersAndHoldsMemory(t *testing.T) {
 
 	done := make(chan error, 1)
 	go func() { done <- b.Run([]view.Tensor{first.Tensor(), second.Tensor()}, []view.Tensor{y.Tensor()}) }()
-	for !someoneIsIn("mem.WaitAll") {
+	for !waitsInRun() {
 		require.Empty(t, done, "the run did not wait")
 		runtime.Gosched()
 	}
@@ -107,6 +109,35 @@ func TestRunWaitsForTransfersAndHoldsMemory(t *testing.T) {
 	sent := vector(0, 0)
 	require.NoError(t, hostdev.Download(s, sent, sink))
 	require.Equal(t, []float32{7, 7}, values(sent))
+}
+
+func TestResultOutlivesTheEnvironment(t *testing.T) {
+	childtest.Process{}.Do(t, func() {
+		outputs := []ort.Value{ort.Result(view.Host)}
+		t.Run("session", func(t *testing.T) {
+			require.NoError(t, negation(t, ort.Options{}).RunContext(t.Context(), []ort.Value{ort.Tensor(vector(1, 2))}, outputs))
+		})
+		require.NoError(t, onnx.DestroyEnvironment())
+		require.Equal(t, []float32{-1, -2}, floats(outputs[0].Tensor()))
+		require.NoError(t, outputs[0].Free())
+
+		require.NoError(t, onnx.InitializeEnvironment())
+		y := vector(0)
+		require.NoError(t, run(negation(t, ort.Options{}), vector(3), y))
+		require.Equal(t, []float32{-3}, values(y))
+	})
+}
+
+// waitsInRun reports whether a goroutine is blocked in the wait for a tensor.
+func waitsInRun() bool {
+	stacks := make([]byte, 1<<20)
+	for stack := range bytes.SplitSeq(stacks[:runtime.Stack(stacks, true)], []byte("\n\n")) {
+		state, _, _ := bytes.Cut(stack, []byte("\n"))
+		if bytes.Contains(stack, []byte("view.Tensor.Wait")) && !bytes.Contains(state, []byte("[runn")) {
+			return true
+		}
+	}
+	return false
 }
 
 // someoneIsIn reports whether a function is on any goroutine's stack.

@@ -24,8 +24,10 @@ func TestMain(m *testing.M) {
 
 // The models are written as protocol buffers, with the field numbers and element types of onnx.proto.
 const (
-	onnxF32 = 1
-	onnxI64 = 7
+	onnxF32    = 1
+	onnxI64    = 7
+	onnxString = 8
+	onnxBool   = 9
 )
 
 func number(field, n uint64) []byte {
@@ -41,7 +43,18 @@ func text(field uint64, s string) []byte { return message(field, []byte(s)) }
 
 // input and output declare tensors of any shape. The output is named y.
 func input(name string, element uint64) []byte { return message(11, valueInfo(name, element)) }
-func output(element uint64) []byte             { return message(12, valueInfo("y", element)) }
+func output(element uint64) []byte             { return namedOutput("y", element) }
+
+func namedOutput(name string, element uint64) []byte { return message(12, valueInfo(name, element)) }
+
+// initializer declares a constant float32 vector.
+func initializer(name string, elements ...float32) []byte {
+	raw, _ := binary.Append(nil, binary.LittleEndian, elements)
+	return message(5, number(1, uint64(len(elements))), number(2, onnxF32), text(8, name), message(9, raw))
+}
+
+// constant makes y a constant.
+func constant(elements ...float32) []byte { return initializer("y", elements...) }
 
 func valueInfo(name string, element uint64) []byte {
 	return append(text(1, name), message(2, message(1, number(1, element)))...)
@@ -59,16 +72,27 @@ func attribute(name string, n uint64) []byte {
 	return message(5, text(1, name), number(3, n), number(20, 2))
 }
 
+func model(graph ...[]byte) []byte {
+	return slices.Concat(number(1, 10), message(8, number(2, 21)), message(7, text(2, "test"), slices.Concat(graph...)))
+}
+
+func destroy(t testing.TB, x interface{ Destroy() error }) { require.NoError(t, x.Destroy()) }
+
 func newSession(t testing.TB, graph ...[]byte) *onnx.DynamicAdvancedSession {
 	t.Helper()
-	model := slices.Concat(number(1, 10), message(8, number(2, 21)), message(7, text(2, "test"), slices.Concat(graph...)))
+	return sessionWith(t, func(*onnx.SessionOptions) {}, graph...)
+}
+
+func sessionWith(t testing.TB, configure func(*onnx.SessionOptions), graph ...[]byte) *onnx.DynamicAdvancedSession {
+	t.Helper()
 	options, err := onnx.NewSessionOptions()
 	require.NoError(t, err)
-	defer func() { require.NoError(t, options.Destroy()) }()
+	defer destroy(t, options)
+	configure(options)
 	require.NoError(t, options.SetIntraOpNumThreads(1))
-	session, err := onnx.NewDynamicAdvancedSessionWithONNXData(model, nil, nil, options)
+	session, err := onnx.NewDynamicAdvancedSessionWithONNXData(model(graph...), nil, nil, options)
 	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, session.Destroy()) })
+	t.Cleanup(func() { destroy(t, session) })
 	return session
 }
 

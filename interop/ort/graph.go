@@ -1,0 +1,77 @@
+package ort
+
+import (
+	"encoding/binary"
+	"math"
+	"sync/atomic"
+
+	"github.com/tensormem/tensormem/interop/ort/internal/capi"
+	"github.com/tensormem/tensormem/view"
+)
+
+// lastGraph is the latest graph id. A session keeps its graphs after a binding closes, so no id is used twice. Id 0 is
+// that of runs made without this package.
+var lastGraph atomic.Int64
+
+// graphs chooses the CUDA graph of each run. A replay uses the addresses and shapes of its capture, whatever is bound, and
+// the runtime does not say whether a session has graphs on. So every run names its graph: one that only runs with the
+// same tensors share, or none.
+type graphs struct {
+	api       *capi.API
+	limit     int
+	none      capi.RunOptions
+	byTensors map[string]capi.RunOptions
+	tensors   []byte // scratch for the key of byTensors
+}
+
+func (g *graphs) init(api *capi.API, limit int) error {
+	none, err := api.NewRunOptions(capi.NoGraph)
+	if err == nil {
+		*g = graphs{api: api, limit: limit, none: none, byTensors: map[string]capi.RunOptions{}}
+	}
+	return err
+}
+
+// choose returns the options for a run on the ports' tensors.
+func (g *graphs) choose(ports []port) (capi.RunOptions, error) {
+	if g.limit == 0 {
+		return g.none, nil
+	}
+	g.tensors = g.tensors[:0]
+	for k := range ports {
+		// A replay skips the runtime's copies between host and device, and its operators on the CPU.
+		p := &ports[k]
+		if p.key.location != view.Device || !p.OnDevice {
+			return g.none, nil
+		}
+		g.tensors = binary.AppendUvarint(append(g.tensors, byte(p.key.dtype), byte(p.key.shape.Rank())), uint64(p.key.address))
+		for axis := range p.key.shape.Rank() {
+			g.tensors = binary.AppendUvarint(g.tensors, uint64(p.key.shape.Dim(axis)))
+		}
+	}
+	if options, ok := g.byTensors[string(g.tensors)]; ok {
+		return options, nil
+	}
+	if len(g.byTensors) == g.limit {
+		return g.none, nil
+	}
+	id := lastGraph.Add(1)
+	if id > math.MaxInt32 { // the runtime parses it as a C int
+		return g.none, nil
+	}
+	options, err := g.api.NewRunOptions(int(id))
+	if err == nil {
+		g.byTensors[string(g.tensors)] = options
+	}
+	return options, err
+}
+
+func (g *graphs) release() {
+	if g.api == nil {
+		return
+	}
+	g.none.Release()
+	for _, options := range g.byTensors {
+		options.Release()
+	}
+}

@@ -1,0 +1,5 @@
+//go:build !race
+
+package ort
+
+func noteAccess([]byte, bool) {}
