@@ -9,7 +9,6 @@ import (
 const (
 	downloadAgain = "download it again"
 	convertPickle = "convert it in Python: safetensors.torch.save_file(torch.load(path, weights_only=True), out)"
-	zipStart      = "PK\x03\x04"
 	byteOrderMark = "\xEF\xBB\xBF"
 )
 
@@ -29,7 +28,7 @@ var lookalikes = []struct {
 	{[]string{"version https://git-lfs", "version https://hawser"},
 		"it is a Git LFS pointer, not the weights; run `git lfs pull` in its repository"},
 	{[]string{"<"}, "it is a web page (HTML) or a server's error, not the weights; download the raw file, with a token if the model is gated"},
-	{[]string{zipStart}, "it is a zip archive, such as a pickle checkpoint from torch.save; " + convertPickle},
+	{[]string{"PK\x03\x04"}, "it is a zip archive, such as a pickle checkpoint from torch.save; " + convertPickle},
 	{[]string{"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"}, "it is a pickle checkpoint; " + convertPickle},
 	{[]string{"GGUF"}, "it is a GGUF file, which is another format; download the model's safetensors files"},
 	{[]string{"\x1F\x8B", "\x28\xB5\x2F\xFD"}, "it is compressed with gzip or zstd; decompress it first"},
@@ -42,9 +41,25 @@ func trimText(start []byte) []byte {
 	return bytes.TrimLeft(bytes.TrimPrefix(start, []byte(byteOrderMark)), " \t\r\n")
 }
 
-// isZip tells a zip archive, whose first bytes may read as a length within the limit, from a header of that length.
-func isZip(start []byte) bool {
-	return bytes.HasPrefix(start, []byte(zipStart)) && len(start) > lengthSize && !bytes.ContainsAny(start[lengthSize:][:1], "{ \t\r\n")
+// lookalike returns the advice for a file that starts as another kind does, or "".
+func lookalike(start []byte) string {
+	for _, other := range lookalikes {
+		for _, prefix := range other.starts {
+			if bytes.HasPrefix(trimText(start), []byte(prefix)) {
+				return other.advice
+			}
+		}
+	}
+	return ""
+}
+
+// startsWithHeader also rules out a zip archive or a pickle whose first bytes happen to be a length within the limit.
+func startsWithHeader(start []byte) bool {
+	if !hasHeaderLength(start) {
+		return false
+	}
+	text := trimText(start[lengthSize:])
+	return len(text) == 0 || text[0] == '{' || lookalike(start) == ""
 }
 
 // diagnose gives the likely cause and the remedy for a file that does not start with a header's length.
@@ -57,14 +72,9 @@ func diagnose(start []byte) error {
 		return malformed("its header is too large: %d bytes, and the format's limit is %d; %s, or save it in more shards",
 			binary.LittleEndian.Uint64(start), maxHeader, downloadAgain)
 	}
-	for _, other := range lookalikes {
-		for _, prefix := range other.starts {
-			if bytes.HasPrefix(trimText(start), []byte(prefix)) {
-				return formatError(other.advice)
-			}
-		}
-	}
-	switch {
+	switch advice := lookalike(start); {
+	case advice != "":
+		return formatError(advice)
 	case len(start) < lengthSize:
 		return malformed("it is truncated, at %d bytes; %s", len(start), downloadAgain)
 	case len(bytes.Trim(start, "\x00")) == 0:

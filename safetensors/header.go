@@ -40,7 +40,7 @@ func readHeader(file io.ReaderAt, size int64) (*header, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !hasHeaderLength(start) || isZip(start) {
+	if !startsWithHeader(start) {
 		return nil, diagnose(start)
 	}
 	length := int64(binary.LittleEndian.Uint64(start))
