@@ -44,10 +44,10 @@ func (t *copying) upload(dst, src *tensor.Value, p *plan.Plan) error {
 	limit := t.stream.device.beginStaging(dst)
 	defer t.stream.device.endStaging()
 	var piece plan.Plan
-	if dst.DType() != src.DType() && hostcopy.CanFail(dst.DType(), src.DType()) {
+	if dst.DType() != src.DType() && hostcopy.CanFail(&plan.Task{To: dst.DType(), From: src.DType()}) {
 		for c := p.Chunks(limit); c.Next(&piece); {
 			piece.Normalize()
-			if err := hostcopy.Check(dst.DType(), src.Ref().Pointer(), src.DType(), &piece); err != nil {
+			if err := hostcopy.Check(src.Ref().Pointer(), &plan.Task{Plan: piece, To: dst.DType(), From: src.DType()}); err != nil {
 				return err
 			}
 			evict(src, &piece)
@@ -75,6 +75,7 @@ func (t *copying) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {
 	defer stage.close()
 	var pack, send plan.Plan
 	piece.Split(&pack, &send)
+	stage.value().Ref().Bytes()[size-1] = 0 // for the half byte after an odd count of 4-bit elements
 	if err := tensor.Move(stage.value().Ref().Pointer(), dst.DType(), src.Ref().Pointer(), src.DType(), &pack); err != nil {
 		return err
 	}
@@ -125,7 +126,7 @@ type landing struct {
 func (t *copying) download(dst, src *tensor.Value, p *plan.Plan) error {
 	c := p.Chunks(t.stream.device.beginStaging(src))
 	defer t.stream.device.endStaging()
-	check := dst.DType() != src.DType() && hostcopy.CanFail(dst.DType(), src.DType())
+	check := dst.DType() != src.DType() && hostcopy.CanFail(&plan.Task{To: dst.DType(), From: src.DType()})
 	if check && c.Count() > 1 {
 		return t.downloadWhole(dst, src)
 	}
@@ -184,7 +185,7 @@ func (t *copying) land(dst *tensor.Value, from dtype.DType, l *landing, check bo
 	}
 	staged := l.value().Ref().Pointer()
 	if check {
-		if err := hostcopy.Check(dst.DType(), staged, from, &l.unpack); err != nil {
+		if err := hostcopy.Check(staged, &plan.Task{Plan: l.unpack, To: dst.DType(), From: from}); err != nil {
 			t.touched = false // this is the only chunk
 			return err
 		}

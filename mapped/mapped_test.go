@@ -47,9 +47,12 @@ func TestEveryDTypeAtEveryOffset(t *testing.T) {
 			for offset := range 9 {
 				w := view.Must(f.Tensor(int64(offset), dt, 3, 2))
 				want := data[offset:][:w.Size()]
+				if dt == dtype.Bool {
+					want = bytes.Repeat([]byte{1}, len(want)) // the pattern has no zero here
+				}
 				require.Equal(t, want, view.Must(view.Must(w.Clone(r.Host)).Bytes()))
 				d, back := view.Must(view.UninitTensor(r.Dev, dt, 3, 2)), view.Must(view.NewTensor(r.Pin, dt, 3, 2))
-				require.NoError(t, hostdev.Upload(r.S, d, w))
+				require.NoError(t, hostdev.Upload(r.S, d, w, hostdev.Convert))
 				require.NoError(t, hostdev.Download(r.S, back, d))
 				require.Equal(t, want, view.Must(back.Bytes()))
 				require.ErrorIs(t, hostdev.Download(r.S, w, d), view.ErrReadOnly)

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/tensor"
 )
@@ -12,30 +13,68 @@ type Operand interface{ Tensor() Tensor }
 type Source interface{ Padded() Padded }
 
 // Copy copies src to dst, which are on the host and have equal shapes and dtypes. Only dst's elements are written, never its
-// gaps. If the two overlap, the result is as if src had been copied elsewhere first.
+// gaps. If the two overlap, the result is as if src had been copied elsewhere first. A bool arrives as 0 or 1, whatever
+// its byte was.
 func Copy[D Operand, S Source](dst D, src S, options ...Option) error {
-	to := dst.Tensor()
-	from := src.Padded()
-	return failed("copy", copyOnHost(&to, &from, options, false))
+	if to, from := inPlace(&dst), inPlace(&src); len(options) == 0 && to != nil && from != nil {
+		if done, err := tensor.CopySmall(to, from); done {
+			return failed("copy", err)
+		}
+	}
+	return failed("copy", copyOnHost(&dst, &src, options, false))
 }
 
 // Convert is [Copy] between any two real dtypes, or two complex ones.
 //
-// It rounds once, to nearest even, also from floats into integers. The 8-bit and 4-bit floats saturate, and wider ones
+// It rounds once, to nearest even, also from floats into integers unless [TowardZero] is given.
+// The 8-bit and 4-bit floats saturate, and wider ones
 // overflow to infinity. Any value but zero is true. NaN, or a value that an integer dtype cannot hold, gives [ErrValue]
 // before anything is written.
 func Convert[D Operand, S Source](dst D, src S, options ...Option) error {
-	to := dst.Tensor()
-	from := src.Padded()
-	return failed("convert", copyOnHost(&to, &from, options, true))
+	return failed("convert", copyOnHost(&dst, &src, options, true))
 }
 
-func copyOnHost(dst *Tensor, src *Padded, options []Option, convert bool) error {
+func copyOnHost[D Operand, S Source](dst *D, src *S, options []Option, convert bool) error {
 	o := tensor.Options{Convert: convert}
 	if err := parse(&o, options); err != nil {
 		return err
 	}
-	return tensor.Copy(dst.value(), src.value(), &o)
+	to, from := (*dst).Tensor(), (*src).Padded()
+	return tensor.Copy(to.value(), from.value(), &o)
+}
+
+// inPlace returns the inside of a Tensor or of a View of a common type, and otherwise nil. It saves a small copy from
+// spending its time on passing the operands by value.
+func inPlace[T any](operand *T) *tensor.Value {
+	switch v := any(operand).(type) {
+	case *Tensor:
+		return v.value()
+	case *View[float32]:
+		return v.t.value()
+	case *View[float64]:
+		return v.t.value()
+	case *View[dtype.Float16]:
+		return v.t.value()
+	case *View[dtype.BFloat16]:
+		return v.t.value()
+	case *View[int8]:
+		return v.t.value()
+	case *View[int16]:
+		return v.t.value()
+	case *View[int32]:
+		return v.t.value()
+	case *View[int64]:
+		return v.t.value()
+	case *View[uint8]:
+		return v.t.value()
+	case *View[uint16]:
+		return v.t.value()
+	case *View[uint32]:
+		return v.t.value()
+	case *View[uint64]:
+		return v.t.value()
+	}
+	return nil
 }
 
 // SetThreads limits the cores that one large copy, conversion or pinning uses, in the whole process, and returns the previous

@@ -133,7 +133,7 @@ func TestPadRefuses(t *testing.T) {
 	refused(t, errOf(view.Pad(v, view.PadZero, 2, 2)), shape.ErrMismatch, "[2,3]", "[2,2]")
 	refused(t, errOf(view.Pad(v, view.PadZero, 6)), shape.ErrMismatch, "[6]")
 	refused(t, errOf(view.Pad(v, view.PadZero, 1<<31, 1<<31)), shape.ErrOverflow)
-	refused(t, errOf(view.Pad(v, 3, 2, 3)), shape.ErrInvalid, "tail 3")
+	refused(t, errOf(view.Pad(v, 4, 2, 3)), shape.ErrInvalid, "tail 4")
 	refused(t, errOf(view.Pad(counting(0), view.PadRepeat, 4)), shape.ErrInvalid, "float32[0]")
 	refused(t, view.Copy(counting(2, 3), view.Must(view.Pad(v, view.PadLeave, 2, 4))), shape.ErrMismatch, "[2,4]")
 

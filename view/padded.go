@@ -11,9 +11,10 @@ type Tail uint8
 
 // The tails.
 const (
-	PadZero   = Tail(tensor.Zero)   // zeros
-	PadLeave  = Tail(tensor.Leave)  // nothing: the destination keeps what it had, perhaps the previous request
-	PadRepeat = Tail(tensor.Repeat) // the last valid element along each padded axis
+	PadZero   = Tail(tensor.Zero)     // zeros
+	PadLeave  = Tail(tensor.Leave)    // nothing: the destination keeps what it had, perhaps the previous request
+	PadRepeat = Tail(tensor.Repeat)   // the last valid element along each padded axis
+	PadValue  = Tail(tensor.Constant) // the value given to PadWith
 )
 
 // Padded is a full shape of which only the leading corner exists. It can be the source of every copy and transfer: the
@@ -27,6 +28,16 @@ func (p *Padded) value() *tensor.Padded { return (*tensor.Padded)(p) }
 func Pad[S Operand](src S, tail Tail, dims ...int) (Padded, error) {
 	p := src.Tensor().Padded()
 	if err := p.value().Pad(tensor.Tail(tail), dims); err != nil {
+		return Padded{}, failed("pad", err)
+	}
+	return p, nil
+}
+
+// PadWith is [Pad] with a tail of value. A copy treats that as an element of src: it is converted, and [Affine] scales it, as
+// it does not the zeros of [PadZero].
+func PadWith[T dtype.Element](src View[T], value T, dims ...int) (Padded, error) {
+	p := src.Padded()
+	if err := tensor.PadWith(p.value(), value, dims); err != nil {
 		return Padded{}, failed("pad", err)
 	}
 	return p, nil
@@ -56,15 +67,21 @@ func (p Padded) Unpadded() Tensor { return Tensor(*p.value().Valid()).ReadOnly()
 // UnpaddedSize is the number of bytes in the corner, which is what a transfer moves.
 func (p Padded) UnpaddedSize() int { return p.value().Valid().Size() }
 
-// Clone returns the full tensor, in host or pinned memory from a. The tail of [PadLeave] is zeros.
-func (p Padded) Clone(a Allocator) (t Tensor, err error) {
+// Clone returns the full tensor, in host or pinned memory from a. The tail of [PadLeave] is zeros. Its only option is
+// [WithContext].
+func (p Padded) Clone(a Allocator, options ...Option) (t Tensor, err error) {
+	var o tensor.Options
+	if err := parseContext(&o, options); err != nil {
+		return t, failed("clone", err)
+	}
 	if err := p.value().Valid().CheckHost(); err != nil {
 		return t, failed("clone", err)
 	}
-	if err := t.allocate(a, p.DType(), p.Shape().Dims(), p.Tail() == PadLeave); err != nil {
+	halfByte := p.DType().IsPacked() && p.Shape().Len()%2 == 1 // is left over, and no copy would write it
+	if err := t.allocate(a, p.DType(), p.Shape().Dims(), p.Tail() == PadLeave || halfByte); err != nil {
 		return t, err
 	}
-	if err := tensor.Copy(t.value(), p.value(), &tensor.Options{}); err != nil {
+	if err := tensor.Copy(t.value(), p.value(), &o); err != nil {
 		_ = t.Free() // it fails only if a was closed meanwhile
 		return Tensor{}, failed("clone", err)
 	}

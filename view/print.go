@@ -46,7 +46,7 @@ func (p Padded) String() string {
 }
 
 func (p *Padded) padding() string {
-	tail := [...]string{PadZero: "zeros", PadLeave: "nothing", PadRepeat: "its edge"}[p.Tail()]
+	tail := [...]string{PadZero: "zeros", PadLeave: "nothing", PadRepeat: "its edge", PadValue: "a value"}[p.Tail()]
 	return fmt.Sprintf(" padded to %s with %s", p.Shape(), tail)
 }
 

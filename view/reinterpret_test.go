@@ -29,7 +29,7 @@ func TestPackedElements(t *testing.T) {
 	packed := view.Must(view.UninitTensor(a, dtype.I4, 5))
 	copy(view.Must(packed.Bytes()), "\xff\xff\xff")
 	require.NoError(t, view.Convert(packed, vector[int8](1, -2, 3, -8, 7)))
-	assert.Equal(t, []byte{0xE1, 0x83, 0x07}, view.Must(packed.ConstBytes()))
+	assert.Equal(t, []byte{0xE1, 0x83, 0xF7}, view.Must(packed.ConstBytes()))
 	assert.Equal(t, "int4[5] [1 -2 3 -8 7]", view.Must(packed.Clone(a)).String())
 
 	tail, back := view.Must(packed.Slice(0, 2, 5)), counting(3)

@@ -90,21 +90,30 @@ func (t Tensor) WriteTo(w io.Writer) (int64, error) {
 	return n, failed("write", err)
 }
 
-// Clone returns a dense, writable copy in host or pinned memory from a.
-func (t Tensor) Clone(a Allocator) (Tensor, error) { return t.Padded().Clone(a) }
-
-// Fill sets every element to x, converted as [Convert] would.
-func (t Tensor) Fill(x float64) error {
-	if t.DType().IsComplex() {
-		return fill(&t, complex(x, 0))
-	}
-	return fill(&t, x)
+// Clone returns a dense, writable copy in host or pinned memory from a. Its only option is [WithContext].
+func (t Tensor) Clone(a Allocator, options ...Option) (Tensor, error) {
+	return t.Padded().Clone(a, options...)
 }
 
-func fill[T dtype.Element](t *Tensor, x T) error { return failed("fill", tensor.Fill(t.value(), x)) }
+// Fill sets every element to x, converted as [Convert] would. Its options are [WithContext] and [TowardZero].
+func (t Tensor) Fill(x float64, options ...Option) error {
+	if t.DType().IsComplex() {
+		return fill(&t, complex(x, 0), options)
+	}
+	return fill(&t, x, options)
+}
+
+func fill[T dtype.Element](t *Tensor, x T, options []Option) error {
+	var o tensor.Options
+	if err := parse(&o, options); err != nil {
+		return failed("fill", err)
+	}
+	return failed("fill", tensor.Fill(t.value(), x, &o))
+}
 
 // Reinterpret returns a view of the same bytes as another dtype, converting nothing. If the element size changes, the last
-// axis must be contiguous and changes length, and no length or stride is ever rounded.
+// axis must be contiguous and changes length, and no length or stride is ever rounded. A Go slice of bools is read-only as any
+// other dtype.
 func (t Tensor) Reinterpret(dt dtype.DType) (Tensor, error) {
 	was := t
 	if err := t.value().Reinterpret(dt); err != nil {

@@ -38,14 +38,15 @@ func (v View[T]) Set(x T, index ...int) {
 }
 
 // Data returns the elements of a contiguous, writable host view, once the transfers that use them have ended. The slice's
-// length and capacity are [View.Len]. It is raw memory: see the package comment. Bytes that reached a bool view from
-// elsewhere may be other than 0 and 1, which [Convert] mends.
+// length and capacity are [View.Len]. It is raw memory: see the package comment. In a bool view it first sets every byte
+// above 1 to 1, since Go's bools have no other values.
 func (v View[T]) Data() ([]T, error) {
 	data, err := tensor.Slice[T](v.t.value(), mem.Write, false)
 	return data, failed("data", err)
 }
 
 // ConstData is [View.Data] for reading only. It is allowed on read-only views, and does not wait for transfers that only read.
+// It changes nothing, so a bool view with a byte above 1 gives [ErrValue].
 func (v View[T]) ConstData() ([]T, error) {
 	data, err := tensor.Slice[T](v.t.value(), mem.Read, false)
 	return data, failed("data", err)
@@ -62,28 +63,18 @@ func (v View[T]) Span() ([]T, error) {
 // and stops. For the indices, range over [shape.Shape.Indices].
 func (v View[T]) Values() iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		var x T
-		err := v.t.value().CheckHost()
-		for index := range v.Shape().Indices() {
-			if x, err = tensor.Load[T](v.t.value(), index); err != nil {
-				break
-			}
-			if !yield(x, nil) {
-				return
-			}
-		}
-		if err != nil {
+		if err := tensor.Each(v.t.value(), func(x T) bool { return yield(x, nil) }); err != nil {
 			yield(*new(T), failed("values", err))
 		}
 	}
 }
 
-// Fill sets every element to x.
-func (v View[T]) Fill(x T) error { return fill(&v.t, x) }
+// Fill sets every element to x. [WithContext] ends its wait.
+func (v View[T]) Fill(x T, options ...Option) error { return fill(&v.t, x, options) }
 
 // Clone is [Tensor.Clone].
-func (v View[T]) Clone(a Allocator) (View[T], error) {
-	t, err := v.t.Clone(a)
+func (v View[T]) Clone(a Allocator, options ...Option) (View[T], error) {
+	t, err := v.t.Clone(a, options...)
 	return View[T]{t: t}, err
 }
 

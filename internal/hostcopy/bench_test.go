@@ -77,7 +77,7 @@ func BenchmarkCopy(b *testing.B) {
 		{"swap-channels-u8", 1, []int{1080 * 1920, 3}, []int{3, -1}},
 	} {
 		p := toDense(c.dims, c.strides)
-		eachLevel(b, c.name, p.Len()*c.size, func() error { return Copy(pointer(&dst[0]), pointer(&src[0]), p, c.size) })
+		eachLevel(b, c.name, p.Len()*c.size, func() error { return Run(pointer(&dst[0]), pointer(&src[0]), moving(c.size, p)) })
 	}
 }
 
@@ -104,10 +104,10 @@ func BenchmarkConvert(b *testing.B) {
 			{"split", toDense([]int{3, 1080 * 1920}, []int{1, 3})},
 		} {
 			eachLevel(b, fmt.Sprintf("%v-%v/%s", from, to, c.name), c.p.Len(), func() error {
-				if err := Check(to, pointer(&src[0]), from, c.p); err != nil {
+				if err := Check(pointer(&src[0]), task(to, from, c.p)); err != nil {
 					return err
 				}
-				return Convert(pointer(&dst[0]), to, pointer(&src[0]), from, c.p)
+				return Run(pointer(&dst[0]), pointer(&src[0]), task(to, from, c.p))
 			})
 		}
 	}
@@ -125,7 +125,7 @@ func BenchmarkThreads(b *testing.B) {
 				b.ReportAllocs()
 				var err error
 				for b.Loop() {
-					err = Copy(pointer(&dst[0]), pointer(&src[0]), p, 4)
+					err = Run(pointer(&dst[0]), pointer(&src[0]), moving(4, p))
 				}
 				require.NoError(b, err)
 			})

@@ -8,8 +8,13 @@ import (
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
-// CanFail reports whether some value of from has no counterpart in to, so that [Check] has to read the source.
-func CanFail(to, from dtype.DType) bool {
+// CanFail reports whether t's source may hold a value that has no counterpart in the destination's type, so that
+// [Check] has to read it.
+func CanFail(t *plan.Task) bool {
+	to, from := t.To, t.From
+	if t.Scale != nil {
+		from = dtype.F32
+	}
 	if to == dtype.F4E2M1 {
 		return from.IsFloat() && from != to
 	}
@@ -38,10 +43,18 @@ func bounds(d dtype.DType) (lo int64, hi uint64) {
 	}
 }
 
-func (j *job) check(p *plan.Plan) (err error) {
-	if !longRows(p) || !inPlace(j.src, j.from) {
-		return j.checkTiles(p)
+func (j *job) check(t *plan.Task) (err error) {
+	if byRuns(t) {
+		var run plan.Task
+		for k := 0; err == nil && t.NextRun(&k, &run); {
+			err = j.check(&run)
+		}
+		return err
 	}
+	if !longRows(t) || !inPlace(j.src, j.from) {
+		return j.checkTiles(t)
+	}
+	p := &t.Plan
 	n := p.Axes[p.Rank-1].Len
 	p.Each(p.Rank-1, func(_, s int) bool {
 		err = j.checkDense(at(j.src, s*(j.srcBits/8)), n)
@@ -50,16 +63,35 @@ func (j *job) check(p *plan.Plan) (err error) {
 	return err
 }
 
-func (j *job) checkTiles(p *plan.Plan) (err error) {
+func (j *job) checkTiles(task *plan.Task) (err error) {
+	if task.Scale != nil {
+		return j.checkScaled(task)
+	}
 	var (
 		in scratch
 		t  tiling
 	)
-	t.start(p, scratchSize/unpackedSize(j.from))
+	t.start(task, scratchSize/unpackedSize(j.from))
 	for more := true; more && err == nil; more = t.next() {
-		err = j.checkDense(j.load(&t, &in), t.tile.Len())
+		err = j.checkDense(j.load(&t, &in), t.tile.Plan.Len())
 	}
 	return err
+}
+
+func (j *job) checkScaled(task *plan.Task) error {
+	var (
+		in, scaled scratch
+		t          tiling
+	)
+	floats := *j
+	floats.from = dtype.F32
+	t.start(task, tileLen(task))
+	for more := true; more; more = t.next() {
+		if err := floats.checkDense(j.scaleTile(&scaled, j.load(&t, &in), &t.tile), t.tile.Plan.Len()); err != nil {
+			return fmt.Errorf("after scale and offset: %w", err)
+		}
+	}
+	return nil
 }
 
 // checkDense checks n adjoining elements. Packed types have a byte for each.
@@ -120,7 +152,7 @@ func checkIntegers[S integer](j *job, src *byte, n int) error {
 
 //go:norace
 func checkFloats[S float](j *job, src *byte, n int) error {
-	least, most := floatBounds[S](j.to)
+	least, most := floatBounds[S](j.to, j.truncate)
 	values := elements[S](src, n)
 	if sizeOf[S]() == 4 {
 		lo, hi := math.Float32bits(float32(least)), math.Float32bits(float32(most))
@@ -138,16 +170,24 @@ func checkFloats[S float](j *job, src *byte, n int) error {
 //
 // An integer type's lower bound is even and its upper one odd, so a tie rounds into the range below and out of it
 // above. Where S is too coarse for the halves, they round to lo and to hi+1, which give the right bounds too.
-func floatBounds[S float](d dtype.DType) (least, most S) {
+func floatBounds[S float](d dtype.DType, truncate bool) (least, most S) {
 	if !d.IsInteger() {
 		return S(math.Inf(-1)), S(math.Inf(1))
 	}
 	lo, hi := bounds(d)
-	least, tie := S(float64(lo)-0.5), float64(hi)+0.5
-	if sizeOf[S]() == 4 {
-		return least, S(math.Nextafter32(float32(tie), 0))
+	if truncate {
+		// Where S is too coarse for lo-1, that rounds to lo itself, which is the bound.
+		return min(S(lo), nextInward(S(float64(lo)-1))), nextInward(S(float64(hi) + 1))
 	}
-	return least, S(math.Nextafter(tie, 0))
+	return S(float64(lo) - 0.5), nextInward(S(float64(hi) + 0.5))
+}
+
+// nextInward returns the neighbour of x on the side of zero.
+func nextInward[S float](x S) S {
+	if sizeOf[S]() == 4 {
+		return S(math.Nextafter32(float32(x), 0))
+	}
+	return S(math.Nextafter(float64(x), 0))
 }
 
 func rangeError[S number](j *job, x S) error {

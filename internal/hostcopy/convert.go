@@ -15,77 +15,99 @@ func inPlace(buffer *byte, d dtype.DType) bool {
 	return !d.IsPacked() && (anyAlignment || gap(buffer, d.Align()) == 0)
 }
 
-// longRows reports whether p's rows are dense, and long enough to be worth a call each.
-func longRows(p *plan.Plan) bool {
-	return denseRows(p) && (p.Rank == 1 || p.Axes[p.Rank-1].Len >= 64)
+// longRows reports whether t is made of dense rows, with no lists, that are long enough to be worth a call each.
+func longRows(t *plan.Task) bool {
+	p := &t.Plan
+	return denseRows(p) && (p.Rank == 1 || p.Axes[p.Rank-1].Len >= 64) && !t.Picks() && t.Scale == nil
 }
 
 // unpackedSize returns the bytes that an element of d takes in a tile.
 func unpackedSize(d dtype.DType) int { return (d.Bits() + 7) / 8 }
 
-func (j *job) convert(p *plan.Plan) {
-	if longRows(p) && inPlace(j.dst, j.to) && inPlace(j.src, j.from) {
+// byRuns reports whether t is converted, or checked, one run of neighbouring indices at a time. Packing knows no lists.
+func byRuns(t *plan.Task) bool {
+	return t.Picks() && (t.To.IsPacked() || t.From.IsPacked() || longRuns(t, 2*max(unpackedSize(t.To), unpackedSize(t.From))))
+}
+
+func (j *job) convert(t *plan.Task) {
+	switch p := &t.Plan; {
+	case byRuns(t):
+		var run plan.Task
+		for k := 0; t.NextRun(&k, &run); {
+			j.convert(&run)
+		}
+	case longRows(t) && inPlace(j.dst, j.to) && inPlace(j.src, j.from):
 		n := p.Axes[p.Rank-1].Len
 		p.Each(p.Rank-1, func(d, s int) bool {
 			j.convertDense(at(j.dst, d*(j.dstBits/8)), j.to, at(j.src, s*(j.srcBits/8)), j.from, n)
 			return true
 		})
-	} else {
-		j.convertTiles(p)
-	}
-	if j.to.IsPacked() {
-		clearSpareNibble(j.dst, p)
+	case !j.scalePixels(t):
+		j.convertTiles(t)
 	}
 }
 
-func (j *job) convertTiles(p *plan.Plan) {
+func (j *job) convertTiles(task *plan.Task) {
 	var (
-		in, out scratch
-		t       tiling
-		q       plan.Plan
+		first, second scratch
+		t             tiling
+		q             plan.Task
 	)
-	cached, size := mover{level: j.level}, unpackedSize(j.to)
-	t.start(p, scratchSize/max(size, unpackedSize(j.from)))
+	cached, size := mover{level: j.level, truncate: j.truncate}, unpackedSize(j.to)
+	t.start(task, tileLen(task))
 	for more := true; more; more = t.next() {
-		from, n := j.load(&t, &in), t.tile.Len()
-		t.outward(&q)
-		if q.Rank == 1 && denseRows(&q) && inPlace(j.dst, j.to) {
-			j.convertDense(at(j.dst, q.Dst*size), j.to, from, j.from, n)
-			continue
+		values, from, free, n := j.load(&t, &first), j.from, second.start(), t.tile.Plan.Len()
+		if task.Scale != nil {
+			values, from, free = j.scaleTile(&second, values, &t.tile), dtype.F32, first.start()
 		}
-		cached.convertDense(out.start(), j.to, from, j.from, n)
+		t.outward(&q)
+		if from != j.to {
+			if oneRun(&q) && inPlace(j.dst, j.to) {
+				j.convertDense(at(j.dst, q.Plan.Dst*size), j.to, values, from, n)
+				continue
+			}
+			cached.convertDense(free, j.to, values, from, n)
+			values = free
+		}
 		if j.to.IsPacked() {
-			pack(j.dst, out.start(), &q)
+			pack(j.dst, values, &q.Plan)
 		} else {
-			j.copy(j.dst, out.start(), &q, size)
+			j.copyTask(j.dst, values, &q, size)
 		}
 	}
 }
 
 // load returns the source's elements in the current tile, dense and unpacked. It puts them in s unless they already are.
 func (j *job) load(t *tiling, s *scratch) *byte {
-	var q plan.Plan
+	var q plan.Task
 	t.inward(&q)
 	switch {
 	case j.from.IsPacked():
-		unpack(s.start(), j.src, &q, j.from == dtype.I4)
-	case q.Rank == 1 && denseRows(&q) && inPlace(j.src, j.from):
-		return at(j.src, q.Src*(j.srcBits/8))
+		unpack(s.start(), j.src, &q.Plan, j.from == dtype.I4)
+	case oneRun(&q) && inPlace(j.src, j.from):
+		return at(j.src, q.Plan.Src*(j.srcBits/8))
 	default:
-		mover{level: j.level}.copy(s.start(), j.src, &q, j.srcBits/8)
+		mover{level: j.level}.copyTask(s.start(), j.src, &q, j.srcBits/8)
 	}
 	return s.start()
 }
 
 // convertDense converts n adjoining elements. Packed types have a byte for each.
 func (m mover) convertDense(dst *byte, to dtype.DType, src *byte, from dtype.DType, n int) {
-	if k := &m.conversions[to][from]; k.step > 0 {
-		if s := k.over(to.Bits()/8, from.Bits()/8); s.fits(n) {
+	routine, twin := &m.conversions[to][from], twins[to][from]
+	if m.truncate && to.IsInteger() && from == dtype.F32 {
+		routine = &m.truncations[to]
+	}
+	if m.truncate && to.IsInteger() {
+		twin = truncatingTwins[to][from]
+	}
+	if routine.step > 0 {
+		if s := routine.over(to.Bits()/8, from.Bits()/8); s.fits(n) {
 			s.run(dst, src, n, m.stream)
 			return
 		}
 	}
-	if twin := twins[to][from]; twin != nil {
+	if twin != nil {
 		twin(dst, src, n)
 		return
 	}

@@ -29,22 +29,16 @@ func realTypes() (all []dtype.DType) {
 
 func dense(n int) *plan.Plan { return toDense([]int{n}, []int{1}) }
 
-func convertJob(dst *byte, to dtype.DType, src *byte, from dtype.DType) job {
-	return job{op: converting, dst: dst, src: src, to: to, from: from, dstBits: to.Bits(), srcBits: from.Bits()}
-}
-
-func checkJob(l *level, to dtype.DType, src *byte, from dtype.DType) *job {
-	return &job{mover: mover{level: l}, op: checking, src: src, to: to, from: from, srcBits: from.Bits()}
-}
-
 // convertOne checks and converts a single value, which only the twins ever see.
-func convertOne(to, from dtype.DType, b uint64) (uint64, error) {
+func convertOne(to, from dtype.DType, b uint64, truncate bool) (uint64, error) {
 	dst, src := make([]byte, 8), make([]byte, 8)
 	exact.Of(from).Set(src, 0, b)
-	if err := Check(to, pointer(&src[0]), from, dense(1)); err != nil {
+	one := task(to, from, dense(1))
+	one.Truncate = truncate
+	if err := Check(pointer(&src[0]), one); err != nil {
 		return 0, err
 	}
-	err := Convert(pointer(&dst[0]), to, pointer(&src[0]), from, dense(1))
+	err := Run(pointer(&dst[0]), pointer(&src[0]), one)
 	return exact.Of(to).Get(dst, 0), err
 }
 
@@ -60,15 +54,16 @@ func TestEveryPairAgainstTheModel(t *testing.T) {
 			}
 			require.NoError(t, Convertible(to, from))
 			failed := false
-			for _, b := range values {
-				got, err := convertOne(to, from, b)
-				want, ok := exact.Of(to).Encode(exact.Of(from).Decode(b))
+			for i, b := range slices.Concat(values, values) {
+				c := exact.Conversion{To: exact.Of(to), From: exact.Of(from), Truncate: i >= len(values)}
+				got, err := convertOne(to, from, b, c.Truncate)
+				want, ok := c.Apply(b)
 				if ok && (err != nil || !exact.Of(to).Same(got, want)) || !ok && !errors.Is(err, ErrRange) {
 					t.Fatalf("%v %#x to %v: %#x, %v; want %#x, %v", from, b, to, got, err, want, ok)
 				}
 				failed = failed || !ok
 			}
-			require.Equal(t, failed, CanFail(to, from), "%v to %v", from, to)
+			require.Equal(t, failed, CanFail(&plan.Task{To: to, From: from}), "%v to %v", from, to)
 		}
 	}
 }
@@ -84,7 +79,7 @@ func TestVectorsMatchTwinsBitForBit(t *testing.T) {
 	for _, from := range realTypes() {
 		filled := false
 		for _, to := range realTypes() {
-			if best.conversions[to][from].step == 0 || CanFail(to, from) { // those are left to FuzzConvert
+			if best.conversions[to][from].step == 0 || CanFail(&plan.Task{To: to, From: from}) { // those are left to FuzzConvert
 				continue
 			}
 			for i := 0; i < n && !filled; i++ {
@@ -97,7 +92,7 @@ func TestVectorsMatchTwinsBitForBit(t *testing.T) {
 			filled = true
 			copy(want, got)
 			twins[to][from](&want[0], &src[0], n)
-			eachWay(r, convertJob(&got[0], to, &src[0], from), dense(n), func() { clear(got[:n*to.Bits()/8]) }, func(way mover, err error) {
+			eachWay(r, &got[0], &src[0], task(to, from, dense(n)), func() { clear(got[:n*to.Bits()/8]) }, func(way mover, err error) {
 				require.NoError(t, err)
 				require.True(t, bytes.Equal(want, got), "%s, stream %v: %v to %v", way.name, way.stream, from, to)
 			})
@@ -128,11 +123,12 @@ func FuzzConvert(f *testing.F) {
 		if to == from {
 			return
 		}
+		truncate := r.IntN(2) == 0
 		var good [][2]uint64
 		var bad []uint64
 		for i := range 64 {
 			b := []uint64{values[from][r.IntN(len(values[from]))], r.Uint64() >> (64 - from.Bits())}[i%2] * uint64(min(i, 1))
-			if result, err := convertOne(to, from, b); err == nil {
+			if result, err := convertOne(to, from, b, truncate); err == nil {
 				good = append(good, [2]uint64{b, result})
 			} else {
 				bad = append(bad, b)
@@ -145,9 +141,8 @@ func FuzzConvert(f *testing.F) {
 		dst, d0 := dstMemory.place(r, dstSize)
 		src, s0 := srcMemory.place(r, srcSize)
 		old, want, salt := bytes.Clone(dst), bytes.Clone(dst), r.Uint64()|1
-		if to.IsPacked() {
-			want[d0+dstSize-1] = 0
-		}
+		whole := task(to, from, p)
+		whole.Truncate = truncate
 		var places []int
 		p.Each(p.Rank, func(d, s int) bool {
 			pair := good[uint64(s)*salt>>32%uint64(len(good))]
@@ -156,7 +151,7 @@ func FuzzConvert(f *testing.F) {
 			places = append(places, s)
 			return true
 		})
-		eachWay(r, convertJob(&dst[d0], to, &src[s0], from), p, func() { copy(dst, old) }, func(way mover, err error) {
+		eachWay(r, &dst[d0], &src[s0], whole, func() { copy(dst, old) }, func(way mover, err error) {
 			if err != nil || !bytes.Equal(dst, want) {
 				t.Fatalf("%s, stream %v, %v to %v, %v: wrong bytes or error %v", way.name, way.stream, from, to, p.Axes[:p.Rank], err)
 			}
@@ -165,13 +160,13 @@ func FuzzConvert(f *testing.F) {
 		if len(bad) == 0 {
 			return
 		}
-		q := sourceOrder(p)
-		for _, l := range levels {
-			require.NoError(t, checkJob(l, to, &src[s0], from).run(&q), "%s, %v to %v", l.name, from, to)
-		}
+		q := sourceOrder(whole)
+		eachWay(r, nil, &src[s0], &q, func() {}, func(way mover, err error) {
+			require.NoError(t, err, "%s, %v to %v", way.name, from, to)
+		})
 		exact.Of(from).Set(src[s0:], places[r.IntN(len(places))], bad[r.IntN(len(bad))])
-		eachWay(r, *checkJob(nil, to, &src[s0], from), &q, func() {}, func(way mover, err error) {
-			require.ErrorIs(t, err, ErrRange, "%s, %v to %v, %v", way.name, from, to, q.Axes[:q.Rank])
+		eachWay(r, nil, &src[s0], &q, func() {}, func(way mover, err error) {
+			require.ErrorIs(t, err, ErrRange, "%s, %v to %v, %v", way.name, from, to, q.Plan)
 		})
 	})
 }
@@ -182,14 +177,16 @@ func TestVectorChecksAgreeAtTheLimits(t *testing.T) {
 	for _, from := range []dtype.DType{dtype.F32, dtype.I64, dtype.U64} {
 		values := exact.Of(from).Edges()
 		for _, to := range realTypes() {
-			if !CanFail(to, from) {
+			if !CanFail(&plan.Task{To: to, From: from}) {
 				continue
 			}
-			for i, b := range values {
+			for i, b := range slices.Concat(values, values) {
+				many := task(to, from, dense(n))
+				many.Truncate = i >= len(values)
 				clear(src)
 				exact.Of(from).Set(src, i%n, b)
-				_, want := convertOne(to, from, b)
-				if got := checkJob(best, to, &src[0], from).run(dense(n)); (got == nil) != (want == nil) {
+				_, want := convertOne(to, from, b, many.Truncate)
+				if got := Check(pointer(&src[0]), many); (got == nil) != (want == nil) {
 					t.Fatalf("%v %#x to %v: %v among others, %v alone", from, b, to, got, want)
 				}
 			}
@@ -207,7 +204,7 @@ func TestStackMovesUnderScratch(t *testing.T) {
 		got, done := make([]dtype.Float16, len(src)), make(chan error)
 		go func() {
 			done <- descend(depth, func() error {
-				return Convert(pointer(&got[0]), dtype.F16, pointer(&src[0]), dtype.I16, dense(len(src)))
+				return Run(pointer(&got[0]), pointer(&src[0]), task(dtype.F16, dtype.I16, dense(len(src))))
 			})
 		}()
 		require.NoError(t, <-done)
@@ -225,8 +222,10 @@ func descend(depth int, f func() error) error {
 func TestRangeErrorNamesTheFirstValue(t *testing.T) {
 	src := make([]int64, 1<<16)
 	src[20000], src[60000] = 1<<40, -1<<50
-	j := checkJob(best, dtype.I32, base(pointer(&src[0])), dtype.I64)
-	for _, err := range []error{j.run(dense(len(src))), j.runTeam(dense(len(src)), 3)} {
+	whole := task(dtype.I32, dtype.I64, dense(len(src)))
+	j := newJob(nil, addressOf(&src[0]), whole)
+	j.op = checking
+	for _, err := range []error{j.run(whole), j.runTeam(whole, 3)} {
 		require.EqualError(t, err,
 			"value out of range: int64 1099511627776 does not fit int32, which holds -2147483648 to 2147483647")
 	}
@@ -234,28 +233,28 @@ func TestRangeErrorNamesTheFirstValue(t *testing.T) {
 
 func TestPackedLowNibbleFirst(t *testing.T) {
 	values, packed, back := []int8{1, -2, 3, -8, 7}, []byte{0xFF, 0xFF, 0xFF, 0xFF}, make([]int8, 5)
-	require.NoError(t, Convert(pointer(&packed[0]), dtype.I4, pointer(&values[0]), dtype.I8, dense(5)))
-	require.Equal(t, []byte{0xE1, 0x83, 0x07, 0xFF}, packed)
-	require.NoError(t, Convert(pointer(&back[0]), dtype.I8, pointer(&packed[0]), dtype.I4, dense(5)))
+	require.NoError(t, Run(pointer(&packed[0]), pointer(&values[0]), task(dtype.I4, dtype.I8, dense(5))))
+	require.Equal(t, []byte{0xE1, 0x83, 0xF7, 0xFF}, packed)
+	require.NoError(t, Run(pointer(&back[0]), pointer(&packed[0]), task(dtype.I8, dtype.I4, dense(5))))
 	require.Equal(t, values, back)
 }
 
 func TestPackedRowsKeepTheirGaps(t *testing.T) {
 	values, packed := []uint8{1, 2, 3, 4, 5, 6, 7, 8}, slices.Repeat([]byte{0xFF}, 6)
 	p := &plan.Plan{Rank: 2, Dst: 2, Axes: [plan.MaxRank]plan.Axis{{Len: 2, Dst: 6, Src: 1}, {Len: 4, Dst: 1, Src: 2}}}
-	require.NoError(t, Convert(pointer(&packed[0]), dtype.U4, pointer(&values[0]), dtype.U8, p))
+	require.NoError(t, Run(pointer(&packed[0]), pointer(&values[0]), task(dtype.U4, dtype.U8, p)))
 	require.Equal(t, []byte{0xFF, 0x31, 0x75, 0xFF, 0x42, 0x86}, packed)
 }
 
 func TestComplex(t *testing.T) {
 	wide, narrow := []complex128{complex(0.1, -2), 9, complex(math.MaxFloat64, 1e-60)}, make([]complex64, 2)
-	require.NoError(t, Convert(pointer(&narrow[0]), dtype.C64, pointer(&wide[0]), dtype.C128, toDense([]int{2}, []int{-2})))
+	require.NoError(t, Run(pointer(&narrow[0]), pointer(&wide[0]), task(dtype.C64, dtype.C128, toDense([]int{2}, []int{-2}))))
 	require.Equal(t, []complex64{complex(float32(math.Inf(1)), 0), complex(0.1, -2)}, narrow)
-	require.NoError(t, Convert(pointer(&wide[0]), dtype.C128, pointer(&narrow[0]), dtype.C64, dense(2)))
+	require.NoError(t, Run(pointer(&wide[0]), pointer(&narrow[0]), task(dtype.C128, dtype.C64, dense(2))))
 	require.Equal(t, []complex128{complex128(narrow[0]), complex128(narrow[1])}, wide[:2])
 
 	require.NoError(t, Convertible(dtype.C64, dtype.C128))
-	require.False(t, CanFail(dtype.C64, dtype.C128))
+	require.False(t, CanFail(&plan.Task{To: dtype.C64, From: dtype.C128}))
 	for _, d := range []dtype.DType{dtype.C64, dtype.Invalid, 200} {
 		require.ErrorContains(t, Convertible(d, dtype.F32), "cannot convert float32 to "+d.String())
 		require.Error(t, Convertible(dtype.F32, d))

@@ -19,17 +19,18 @@ type (
 type twin func(dst, src *byte, n int)
 
 // twins holds, by destination and source, every pair of Go's own numbers, and every real type to and from float32.
-var twins = func() (t [types][types]twin) {
-	integerTwins[int8](&t, dtype.I8)
-	integerTwins[int8](&t, dtype.I4)
-	integerTwins[int16](&t, dtype.I16)
-	integerTwins[int32](&t, dtype.I32)
-	integerTwins[int64](&t, dtype.I64)
-	integerTwins[uint8](&t, dtype.U8)
-	integerTwins[uint8](&t, dtype.U4)
-	integerTwins[uint16](&t, dtype.U16)
-	integerTwins[uint32](&t, dtype.U32)
-	integerTwins[uint64](&t, dtype.U64)
+// truncatingTwins is the same for integer destinations, but rounds towards zero.
+var twins, truncatingTwins = func() (t, truncating [types][types]twin) {
+	integerTwins[int8](&t, &truncating, dtype.I8)
+	integerTwins[int8](&t, &truncating, dtype.I4)
+	integerTwins[int16](&t, &truncating, dtype.I16)
+	integerTwins[int32](&t, &truncating, dtype.I32)
+	integerTwins[int64](&t, &truncating, dtype.I64)
+	integerTwins[uint8](&t, &truncating, dtype.U8)
+	integerTwins[uint8](&t, &truncating, dtype.U4)
+	integerTwins[uint16](&t, &truncating, dtype.U16)
+	integerTwins[uint32](&t, &truncating, dtype.U32)
+	integerTwins[uint64](&t, &truncating, dtype.U64)
 	numberTwins[float32](&t, dtype.F32)
 	numberTwins[float64](&t, dtype.F64)
 
@@ -48,7 +49,7 @@ var twins = func() (t [types][types]twin) {
 	t[dtype.F32][dtype.F8E4M3FNUZ] = lookup(func(b byte) float32 { return dtype.Float8E4M3FNUZFromBits(b).Float32() })
 	t[dtype.F32][dtype.F8E5M2FNUZ] = lookup(func(b byte) float32 { return dtype.Float8E5M2FNUZFromBits(b).Float32() })
 	t[dtype.F32][dtype.F8E8M0] = lookup(func(b byte) float32 { return dtype.Float8E8M0FromBits(b).Float32() })
-	return t
+	return t, truncating
 }()
 
 // toOdd holds the conversions to float32 that round to odd, for the types that it cannot hold exactly. Such a result
@@ -70,8 +71,9 @@ func numberTwins[D number](t *[types][types]twin, d dtype.DType) {
 	t[dtype.Bool][d] = toBool[D]
 }
 
-func integerTwins[D integer](t *[types][types]twin, d dtype.DType) {
+func integerTwins[D integer](t, truncating *[types][types]twin, d dtype.DType) {
 	numberTwins[D](t, d)
+	truncating[d] = t[d]
 	t[d][dtype.F32], t[d][dtype.F64] = round[D, float32], round[D, float64]
 }
 

@@ -6,10 +6,11 @@ import (
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
-// mover copies with the kernels of one level.
+// mover copies with the routines of one level.
 type mover struct {
 	*level
-	stream bool // whether to write past the caches where a kernel can
+	stream   bool // whether to write past the caches where a routine can
+	truncate bool // whether floats round towards zero into integers
 }
 
 // plane is the two innermost loops of a copy, with strides in bytes.
@@ -55,7 +56,7 @@ func (m mover) copy(dst, src *byte, p *plan.Plan, size int) {
 		copy(q.Axes[k:], q.Axes[k+1:q.Rank])
 		q.Rank--
 	}
-	if pl.row.Src == -size { // Read forwards, since every kernel can write its rows in either order.
+	if pl.row.Src == -size { // Read forwards, since every routine can write its rows in either order.
 		q.Dst += (pl.row.Len - 1) * pl.row.Dst
 		q.Src += (pl.row.Len - 1) * pl.row.Src
 		pl.row.Dst, pl.row.Src = -pl.row.Dst, size

@@ -24,11 +24,11 @@ func tryCopy(t *testing.T, r *rand.Rand, dstMemory, srcMemory fenced, p *plan.Pl
 		copy(want[d0+d*size:][:size], src[s0+s*size:])
 		return true
 	})
-	j := job{op: copying, dst: &dst[d0], src: &src[s0], dstBits: 8 * size, srcBits: 8 * size}
-	eachWay(r, j, p, func() { copy(dst, old) }, func(way mover, err error) {
-		if err != nil || !bytes.Equal(dst, want) || *p != kept {
+	whole := moving(size, p)
+	eachWay(r, &dst[d0], &src[s0], whole, func() { copy(dst, old) }, func(way mover, err error) {
+		if err != nil || !bytes.Equal(dst, want) || whole.Plan != kept {
 			t.Fatalf("%s, stream %v, size %d, from %p to %p, %v: wrong bytes or error %v",
-				way.name, way.stream, size, j.src, j.dst, kept.Axes[:kept.Rank], err)
+				way.name, way.stream, size, &src[s0], &dst[d0], kept.Axes[:kept.Rank], err)
 		}
 	})
 }
@@ -49,8 +49,8 @@ func FuzzCopy(f *testing.F) {
 	})
 }
 
-// FuzzKernels aims at each vector kernel in turn, which plans drawn from the whole space reach too seldom.
-func FuzzKernels(f *testing.F) {
+// FuzzRoutines aims at each vector routine in turn, which plans drawn from the whole space reach too seldom.
+func FuzzRoutines(f *testing.F) {
 	fuzzSeeds(f, seeds(10), func(t *testing.T, r *rand.Rand, dst, src fenced) {
 		size := 1 << r.IntN(4)
 		length := func(bytes int) int {

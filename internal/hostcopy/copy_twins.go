@@ -10,7 +10,7 @@ type cell interface {
 //go:norace
 func move(dst, src *byte, size int) { copy(elements[byte](dst, size), elements[byte](src, size)) }
 
-// copyElements copies any plane, and is the twin of the kernels that rearrange elements. Strides are in bytes.
+// copyElements copies any plane, and is the twin of the routines that rearrange elements. Strides are in bytes.
 func copyElements(dst, src *byte, row, col plan.Axis, size int) {
 	switch size {
 	case 1:

@@ -1,18 +1,17 @@
 // Package hostcopy copies and converts strided elements in host memory.
 //
-// [Copy], [Check] and [Convert] take the bases of the buffers and a plan, and trust these invariants:
+// [Run] and [Check] take the bases of the buffers and a task, and trust these invariants:
 //
-//  1. The plan is in normal form and not empty. Its offsets and strides count elements, or nibbles of a packed type.
-//  2. Every element of the plan lies inside its buffer. Neither buffer need be aligned.
+//  1. The task is not empty. Its offsets and strides count elements, which for a packed type are half bytes.
+//  2. Every element of the task lies inside its buffer. Neither buffer need be aligned.
 //  3. The destination's elements overlap neither each other nor the source's.
-//  4. A packed side owns whole bytes, except for the high nibble that follows an odd count of elements.
 //
-// In return they write the destination's elements and no other byte, read nothing outside the source's span, leave
-// the plan alone and allocate nothing. The race detector sees exactly the elements. The two bases escape to the heap;
-// the plan does not.
+// In return they write the destination's elements and no other bit, read nothing outside the source's span, leave the
+// task alone and allocate nothing. The race detector sees exactly the elements. The two bases and the task's lists escape
+// to the heap; the task does not.
 //
-// Work narrows in steps. A job is cut into parts for threads, a part into planes of two axes or into tiles, and those
-// go to a vector kernel where the CPU's level has one that fits, or else to its twin in Go. Both give the same bits.
+// Work narrows in steps. A job is cut into parts for threads, and a part into planes of two axes or into tiles. Those go
+// to a routine in assembly where the CPU's level has one that fits, or else to its twin in Go. Both give the same bits.
 package hostcopy
 
 import (
@@ -31,16 +30,23 @@ var (
 	ErrFault = errors.New("memory fault")
 )
 
-// Copy copies the elements of p, each of size bytes: 1, 2, 4, 8 or 16. Source strides of 0 make it a fill.
-func Copy(dst, src pointer, p *plan.Plan, size int) error {
-	if a := &p.Axes[0]; !race.Enabled && p.Rank == 1 && a.Dst == 1 && uint(a.Src) <= 1 && a.Len*size <= smallSize {
-		return copySmall(at(base(dst), p.Dst*size), at(base(src), p.Src*size), a, size)
+// Run carries out a task. Source strides of 0 make it a fill. Its types must be [Convertible], and its values must have
+// passed [Check]: those that would not are written as unspecified bits.
+func Run(dst, src pointer, task *plan.Task) error {
+	t := *task
+	t.Normalize()
+	if t.To.IsPacked() && !t.Converts() {
+		return copyPacked(base(dst), base(src), &t)
 	}
-	j := job{op: copying, dst: base(dst), src: base(src), dstBits: 8 * size, srcBits: 8 * size}
-	return j.start(p)
+	a, size := &t.Plan.Axes[0], t.To.Bits()/8
+	if !race.Enabled && t.Plan.Rank == 1 && a.Dst == 1 && uint(a.Src) <= 1 && a.Len*size <= smallSize && !t.Converts() && !t.Picks() {
+		return copySmall(at(base(dst), t.Plan.Dst*size), at(base(src), t.Plan.Src*size), a, size)
+	}
+	j := newJob(base(dst), base(src), &t)
+	return j.start(&t)
 }
 
-// Convertible returns an error unless [Convert] can turn from into to.
+// Convertible returns an error unless [Run] can turn from into to.
 func Convertible(to, from dtype.DType) error {
 	switch {
 	case to.Bits() == 0 || from.Bits() == 0:
@@ -51,20 +57,14 @@ func Convertible(to, from dtype.DType) error {
 	return nil
 }
 
-// Check reads the source side of p, and returns an error matching [ErrRange] if a value has no counterpart in to.
-// It ignores the destination side, which therefore need not be in normal form.
-func Check(to dtype.DType, src pointer, from dtype.DType, p *plan.Plan) error {
-	if !CanFail(to, from) {
+// Check reads the source side of a task, and returns an error matching [ErrRange] if a value has no counterpart in the
+// destination's type. It ignores the destination's layout.
+func Check(src pointer, task *plan.Task) error {
+	if !CanFail(task) {
 		return nil
 	}
-	q := sourceOrder(p)
-	j := job{op: checking, src: base(src), to: to, from: from, srcBits: from.Bits()}
-	return j.start(&q)
-}
-
-// Convert converts the elements of p, rounding once to nearest even. The types must be [Convertible], and the values
-// must have passed [Check]: those that would not are written as unspecified bits.
-func Convert(dst pointer, to dtype.DType, src pointer, from dtype.DType, p *plan.Plan) error {
-	j := job{op: converting, dst: base(dst), src: base(src), to: to, from: from, dstBits: to.Bits(), srcBits: from.Bits()}
-	return j.start(p)
+	t := sourceOrder(task)
+	j := newJob(nil, base(src), &t)
+	j.op, j.dstBits = checking, 0
+	return j.start(&t)
 }

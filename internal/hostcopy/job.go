@@ -30,7 +30,7 @@ const (
 	checking
 )
 
-// job is all that a call needs besides its plan.
+// job is all that a call needs besides its task.
 type job struct {
 	mover
 	op               operation
@@ -39,40 +39,51 @@ type job struct {
 	dstBits, srcBits int // of an element; dstBits is 0 in a check
 }
 
-// start chooses the kernels and the threads for p, and runs it.
-func (j *job) start(p *plan.Plan) error {
+// newJob returns the job that copies or converts t, at the best level.
+func newJob(dst, src *byte, t *plan.Task) job {
+	j := job{dst: dst, src: src, to: t.To, from: t.From, dstBits: t.To.Bits(), srcBits: t.From.Bits()}
+	j.level, j.truncate = best, t.Truncate
+	if t.Converts() || t.To.IsPacked() {
+		j.op = converting
+	}
+	return j
+}
+
+// start decides whether to stream t and on how many threads, and runs it. Here and below, tasks are in normal form.
+func (j *job) start(t *plan.Task) error {
+	p := &t.Plan
 	n := p.Len()
 	large := streamSize
 	if p.Axes[p.Rank-1].Src == 0 {
 		large = streamFillSize
 	}
-	j.mover = mover{level: best, stream: j.op != checking && n/8 >= large/j.dstBits}
+	j.stream = j.op != checking && n/8 >= large/j.dstBits
 	if race.Enabled {
 		// One thread, since handing work over would order callers that have nothing to do with each other.
-		j.announce(p)
+		j.announce(t)
 	} else if want := n / (8 * shareSize / (j.dstBits + j.srcBits)); want > 1 && j.dstBits != 4 {
 		// A packed destination stays on one thread, since a cut could fall inside a byte.
-		return j.share(p, want)
+		return j.share(t, want)
 	}
-	return j.run(p)
+	return j.run(t)
 }
 
-// run does p on this goroutine.
-func (j *job) run(p *plan.Plan) (err error) {
+// run does t on this goroutine.
+func (j *job) run(t *plan.Task) (err error) {
 	defer catch(debug.SetPanicOnFault(true), &err)
 	switch j.op {
 	case copying:
-		j.copy(j.dst, j.src, p, j.dstBits/8)
+		j.copyTask(j.dst, j.src, t, j.dstBits/8)
 	case converting:
-		j.convert(p)
+		j.convert(t)
 	case checking:
-		return j.check(p)
+		return j.check(t)
 	}
 	j.finish()
 	return nil
 }
 
-// copySmall copies or fills one dense run, without the cost of choosing a kernel.
+// copySmall copies or fills one dense run, without the cost of choosing a routine.
 func copySmall(dst, src *byte, a *plan.Axis, size int) (err error) {
 	defer catch(debug.SetPanicOnFault(true), &err)
 	if a.Src == 0 {
@@ -104,11 +115,20 @@ func catch(panicOnFault bool, err *error) {
 
 // announce tells the race detector what the job touches. It cannot see into assembly, and is kept out of the
 // hottest twins for speed.
-func (j *job) announce(p *plan.Plan) {
-	q := sourceOrder(p)
-	eachRun(j.src, &q, j.srcBits, race.Read)
+func (j *job) announce(t *plan.Task) {
+	if t.Picks() {
+		var run plan.Task
+		for k := 0; t.NextRun(&k, &run); {
+			j.announce(&run)
+		}
+		return
+	}
+	to, from := t.Plan, plan.Task{Plan: t.Plan}
+	to.Normalize()
+	from = sourceOrder(&from)
+	eachRun(j.src, &from.Plan, j.srcBits, race.Read)
 	if j.op != checking {
-		eachRun(j.dst, p, j.dstBits, race.Write)
+		eachRun(j.dst, &to, j.dstBits, race.Write)
 	}
 }
 
@@ -126,13 +146,14 @@ func eachRun(buffer *byte, p *plan.Plan, bits int, visit func(start pointer, siz
 	})
 }
 
-// sourceOrder returns the plan that has p's source on both sides, without the axes that only repeat it.
-func sourceOrder(p *plan.Plan) plan.Plan {
-	q := plan.Plan{Dst: p.Src, Src: p.Src}
-	for _, a := range p.Axes[:p.Rank] {
-		if a.Src != 0 {
-			q.Axes[q.Rank] = plan.Axis{Len: a.Len, Dst: a.Src, Src: a.Src}
-			q.Rank++
+// sourceOrder returns the task that has t's source on both sides, without the loops that give the same values again.
+func sourceOrder(t *plan.Task) plan.Task {
+	q := *t
+	q.Plan.Dst, q.DstIndex = q.Plan.Src, nil
+	for k := range q.Plan.Rank {
+		a := &q.Plan.Axes[k]
+		if a.Dst = a.Src; a.Src == 0 && (k != q.ScaleAxis || len(q.Scale) <= 1) {
+			q.Narrow(k, 0, 1)
 		}
 	}
 	q.Normalize()

@@ -49,18 +49,18 @@ func TestTruncatedFileIsAnError(t *testing.T) {
 
 	bad, good, r := &gone[0], &make([]byte, size)[0], rand.New(rand.NewPCG(1, 2))
 	for _, p := range sources() {
-		for _, j := range []job{
-			{op: copying, dst: good, src: bad, dstBits: 32, srcBits: 32},
-			{op: copying, dst: bad, src: good, dstBits: 32, srcBits: 32},
-			convertJob(good, dtype.F16, bad, dtype.F32),
-			convertJob(bad, dtype.F32, good, dtype.U8),
-			convertJob(bad, dtype.I4, good, dtype.I8),
+		for _, c := range []struct {
+			dst, src *byte
+			to, from dtype.DType
+		}{
+			{good, bad, dtype.F32, dtype.F32}, {bad, good, dtype.F32, dtype.F32},
+			{good, bad, dtype.F16, dtype.F32}, {bad, good, dtype.F32, dtype.U8}, {bad, good, dtype.I4, dtype.I8},
 		} {
-			eachWay(r, j, p, func() {}, func(_ mover, err error) { require.ErrorIs(t, err, ErrFault) })
+			eachWay(r, c.dst, c.src, task(c.to, c.from, p), func() {}, func(_ mover, err error) { require.ErrorIs(t, err, ErrFault) })
 		}
-		require.ErrorIs(t, Check(dtype.I8, pointer(bad), dtype.F32, p), ErrFault)
+		require.ErrorIs(t, Check(pointer(bad), task(dtype.I8, dtype.F32, p)), ErrFault)
 	}
-	require.ErrorIs(t, Copy(pointer(good), pointer(bad), dense(3), 4), ErrFault)
+	require.ErrorIs(t, Run(pointer(good), pointer(bad), moving(4, dense(3))), ErrFault)
 	require.False(t, debug.SetPanicOnFault(false), "the goroutine's setting is restored")
 }
 
@@ -70,7 +70,7 @@ func TestOtherPanicsGoOn(t *testing.T) {
 		defer catch(false, &err)
 		panic("bug")
 	})
-	require.Panics(t, func() { _ = Copy(nil, nil, &plan.Plan{Rank: plan.MaxRank + 1}, 1) })
+	require.Panics(t, func() { _ = Run(nil, nil, moving(1, &plan.Plan{Rank: plan.MaxRank + 1})) })
 }
 
 func TestSmallRuns(t *testing.T) {
@@ -79,7 +79,7 @@ func TestSmallRuns(t *testing.T) {
 		for stride, want := range [][]byte{slices.Repeat(src[size:2*size], 3), src[size : 4*size]} {
 			dst, p := make([]byte, 6*size), toDense([]int{3}, []int{stride})
 			p.Dst, p.Src = 2, 1
-			require.NoError(t, Copy(pointer(&dst[0]), pointer(&src[0]), p, size))
+			require.NoError(t, Run(pointer(&dst[0]), pointer(&src[0]), moving(size, p)))
 			require.Equal(t, slices.Concat(make([]byte, 2*size), want, make([]byte, size)), dst)
 		}
 	}
@@ -96,13 +96,14 @@ func TestNoAllocation(t *testing.T) {
 		}
 		require.Zero(t, testing.AllocsPerRun(seeds(10), func() {
 			p := *whole
-			run(Copy(pointer(dst), pointer(src), &p, 4))
-			run(Check(dtype.U8, pointer(src), dtype.BF16, &p))
-			run(Convert(pointer(dst), dtype.F16, pointer(src), dtype.I32, &p))
-			run(Convert(pointer(dst), dtype.F4E2M1, pointer(src), dtype.I4, &p))
-			if j := convertJob(dst, dtype.F16, src, dtype.F32); !race.Enabled {
-				j.mover = mover{level: best, stream: true}
-				run(j.runTeam(&p, 3))
+			run(Run(pointer(dst), pointer(src), moving(4, &p)))
+			run(Check(pointer(src), task(dtype.U8, dtype.BF16, &p)))
+			run(Run(pointer(dst), pointer(src), task(dtype.F16, dtype.I32, &p)))
+			run(Run(pointer(dst), pointer(src), task(dtype.F4E2M1, dtype.I4, &p)))
+			halves := task(dtype.F16, dtype.F32, &p)
+			if j := newJob(dst, src, halves); !race.Enabled {
+				j.stream = true
+				run(j.runTeam(halves, 3))
 			}
 		}), "%v", whole.Axes[:whole.Rank])
 		require.NoError(t, err)
@@ -114,9 +115,9 @@ func TestThreadLimit(t *testing.T) {
 	defer SetThreads(SetThreads(0))
 	for limit, want := range map[int]int{-1: 3, 0: 3, 1: 0, 2: 1, 100: 3} {
 		SetThreads(limit)
-		got := hire(10)
+		got := reserveHelpers(10)
 		require.Equal(t, want, got, "limit %d", limit)
-		require.Zero(t, hire(10), "callers share the limit")
+		require.Zero(t, reserveHelpers(10), "callers share the limit")
 		helpers.Add(int64(-got))
 		require.Equal(t, max(limit, 0), SetThreads(0))
 	}
@@ -133,7 +134,7 @@ func TestConcurrentLargeCopies(t *testing.T) {
 	for range 4 {
 		callers.Go(func() {
 			dst := make([]uint32, len(src))
-			assert.NoError(t, Copy(pointer(&dst[0]), pointer(&src[0]), toDense([]int{rows, cols}, []int{1, rows}), 4))
+			assert.NoError(t, Run(pointer(&dst[0]), pointer(&src[0]), moving(4, toDense([]int{rows, cols}, []int{1, rows}))))
 			assert.True(t, slices.Equal(want, dst))
 		})
 	}

@@ -9,7 +9,7 @@ const (
 	types       = dtype.F4E2M1 + 1 // bounds the valid dtypes
 )
 
-// level is the set of vector kernels for one kind of CPU. What is nil is left to the twins.
+// level is the set of vector routines for one kind of CPU. What is nil is left to the twins.
 type level struct {
 	name string
 
@@ -23,13 +23,20 @@ type level struct {
 	// destination's next line, and completes its last line from one more row.
 	packRows planar
 
+	pickRows picked // of a line or more
+
 	conversions [types][types]linear // to, from
+	truncations [types]linear        // from float32 to integers, towards zero
+
+	scaleByOne, scaleByEach func(dst, src *byte, vectors int, scale, offset *float32)
+	// pixels scales bytes into floats, by the floats' type and the bytes' step. Its masks are a finite scale and offset.
+	pixels [types][maxChannels + 1]linear
 
 	outside64  scan // over integers, in a range whose length is a power of two
 	outsideF32 scan
 }
 
-// scan is a kernel that reports whether blocks of two lines hold a value outside lo to hi, which are given as bits.
+// scan is a routine that reports whether blocks of two lines hold a value outside lo to hi, which are given as bits.
 type scan func(src *byte, blocks int, lo, hi uint64) bool
 
 // skip returns how many of the n leading values, of size bytes each, k can vouch for. It is 0 if k is nil.
@@ -44,7 +51,7 @@ func (k scan) skip(src *byte, n, size int, lo, hi uint64) (good int) {
 	return good
 }
 
-// planar is a kernel over rows of width bytes in the destination. Strides are in bytes.
+// planar is a routine over rows of width bytes in the destination. Strides are in bytes.
 type planar func(dst, src *byte, dstStride, srcStride, rows, width int)
 
 // levels holds what this CPU can run, from the twins alone up to best.
@@ -53,14 +60,14 @@ var (
 	best   = levels[len(levels)-1]
 )
 
-// linear is a kernel that moves along both sides in blocks of a fixed size.
+// linear is a routine that moves along both sides in blocks of a fixed size.
 type linear struct {
 	// streamed bypasses the caches, and needs an aligned destination.
 	cached, streamed func(dst, src *byte, blocks, stride int, masks *byte)
 	step             int // bytes that a block writes
 }
 
-// sweep is a use of a linear kernel, on units that are elements or pixels.
+// sweep is a use of a linear routine, on units that are elements or pixels.
 type sweep struct {
 	*linear
 	dstUnit, srcUnit int // bytes
@@ -80,20 +87,20 @@ func (s *sweep) fits(n int) bool { return 0 < s.block && s.block <= n }
 // run does n units, which must fit. Ragged ends are covered by blocks that overlap their neighbours.
 func (s *sweep) run(dst, src *byte, n int, stream bool) {
 	const worthAligning = 1 << 10 // bytes
-	kernel, i := s.cached, 0
+	routine, i := s.cached, 0
 	if n*s.dstUnit >= worthAligning+2*s.step {
 		if head, ok := unitsToLine(dst, s.dstUnit); ok && head+s.block <= n {
 			if head > 0 {
 				s.cached(dst, src, (head+s.block-1)/s.block, s.stride, s.masks)
 			}
 			if i = head; stream {
-				kernel = s.streamed
+				routine = s.streamed
 			}
 		}
 	}
 	for n-i >= s.block {
 		blocks := int(uint32(min(n-i, pieceSize/lane)) / uint32(s.block))
-		kernel(at(dst, i*s.dstUnit), at(src, i*s.srcUnit), blocks, s.stride, s.masks)
+		routine(at(dst, i*s.dstUnit), at(src, i*s.srcUnit), blocks, s.stride, s.masks)
 		i += blocks * s.block
 	}
 	if i < n {

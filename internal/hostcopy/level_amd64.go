@@ -34,12 +34,15 @@ func vectorLevels() []*level {
 			3: {gather3AVX2, gather3StreamedAVX2, line},
 			4: {gather4AVX2, gather4StreamedAVX2, line},
 		},
-		transpose:  [...]planar{transpose1AVX2, transpose2AVX2, transpose4AVX2, transpose8AVX2},
-		rows:       rowsAVX2,
-		streamRows: streamRowsAVX2,
-		packRows:   packRowsAVX2,
-		outside64:  outside64AVX2,
-		outsideF32: outsideF32AVX2,
+		transpose:   [...]planar{transpose1AVX2, transpose2AVX2, transpose4AVX2, transpose8AVX2},
+		rows:        rowsAVX2,
+		streamRows:  streamRowsAVX2,
+		packRows:    packRowsAVX2,
+		pickRows:    pickRowsAVX2,
+		scaleByOne:  scaleByOneAVX2,
+		scaleByEach: scaleByEachAVX2,
+		outside64:   outside64AVX2,
+		outsideF32:  outsideF32AVX2,
 	}
 	avx2.conversions[dtype.F16][dtype.F32] = linear{f32ToF16AVX2, f32ToF16StreamedAVX2, 2 * line}
 	avx2.conversions[dtype.BF16][dtype.F32] = linear{f32ToBF16AVX2, f32ToBF16StreamedAVX2, 2 * line}
@@ -55,12 +58,22 @@ func vectorLevels() []*level {
 	avx2.conversions[dtype.I32][dtype.F32] = linear{f32ToI32AVX2, f32ToI32StreamedAVX2, 2 * line}
 	avx2.conversions[dtype.I8][dtype.F32] = linear{f32ToI8AVX2, f32ToI8StreamedAVX2, 2 * line}
 	avx2.conversions[dtype.U8][dtype.F32] = linear{f32ToU8AVX2, f32ToU8StreamedAVX2, 2 * line}
+	avx2.conversions[dtype.Bool][dtype.U8] = linear{u8ToBoolAVX2, u8ToBoolStreamedAVX2, 2 * line}
+	avx2.truncations[dtype.I32] = linear{f32TruncatedToI32AVX2, f32TruncatedToI32StreamedAVX2, 2 * line}
+	avx2.truncations[dtype.I8] = linear{f32TruncatedToI8AVX2, f32TruncatedToI8StreamedAVX2, 2 * line}
+	avx2.truncations[dtype.U8] = linear{f32TruncatedToU8AVX2, f32TruncatedToU8StreamedAVX2, 2 * line}
+	avx2.pixels[dtype.F32][1] = linear{pixels1ToF32AVX2, pixels1ToF32StreamedAVX2, 2 * line}
+	avx2.pixels[dtype.F32][3] = linear{pixels3ToF32AVX2, pixels3ToF32StreamedAVX2, 2 * line}
+	avx2.pixels[dtype.F32][4] = linear{pixels4ToF32AVX2, pixels4ToF32StreamedAVX2, 2 * line}
+	avx2.pixels[dtype.F16][1] = linear{pixels1ToF16AVX2, pixels1ToF16StreamedAVX2, 2 * line}
+	avx2.pixels[dtype.F16][3] = linear{pixels3ToF16AVX2, pixels3ToF16StreamedAVX2, 2 * line}
+	avx2.pixels[dtype.F16][4] = linear{pixels4ToF16AVX2, pixels4ToF16StreamedAVX2, 2 * line}
 
 	// VBMI2 is not used. It tells apart the first CPUs with AVX-512, which slow the whole core down to run it.
 	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512BW || !cpu.X86.HasAVX512VBMI2 {
 		return []*level{&avx2}
 	}
-	// The other kernels wait for the caches, and gain nothing from wider vectors.
+	// The other routines wait for the caches, and gain nothing from wider vectors.
 	avx512 := avx2
 	avx512.name = "avx512"
 	avx512.conversions[dtype.BF16][dtype.F32] = linear{f32ToBF16AVX512, f32ToBF16StreamedAVX512, 2 * line}

@@ -1,7 +1,7 @@
 package hostcopy
 
-// masks tells a shuffling kernel, for each lane that it writes and each that it reads, which byte goes where. One
-// kernel thereby serves elements of every size.
+// masks tells a shuffling routine, for each lane that it writes and each that it reads, which byte goes where. One
+// routine thereby serves elements of every size.
 type masks [maxChannels][maxChannels][vector]byte
 
 // shuffles holds the masks by the logarithm of the element's size, and then by channels.

@@ -62,15 +62,20 @@ func packRow(dst *byte, src []byte, first, stride int) {
 	}
 }
 
-// clearSpareNibble zeroes the rest of the destination's last byte, if p ends in the middle of it.
-func clearSpareNibble(dst *byte, p *plan.Plan) {
-	last := p.Dst
-	for _, a := range p.Axes[:p.Rank] {
-		last += (a.Len - 1) * a.Dst
+// copyPacked copies a 4-bit type, as bytes where it can. An odd last element shares its byte with a neighbour, and so
+// goes on its own.
+func copyPacked(dst, src *byte, t *plan.Task) error {
+	if n := t.Plan.Len(); oneRun(t) && n > 1 && n%2 == 1 {
+		pairs := *t
+		pairs.Narrow(0, 0, n-1)
+		if err := copyPacked(dst, src, &pairs); err != nil {
+			return err
+		}
+		t.Narrow(0, n-1, n)
 	}
-	if last%2 == 0 && p.Len()%2 == 1 {
-		*at(dst, last/2) &= 15
-	}
+	t.Halve()
+	j := newJob(dst, src, t)
+	return j.start(t)
 }
 
 // float4s holds the magnitudes of fp4 E2M1 by code. Bit 3 is the sign.

@@ -18,13 +18,13 @@ import (
 
 // TestDetectorSeesExactlyTheElements runs each case in a process of its own, since a report fails the whole test.
 func TestDetectorSeesExactlyTheElements(t *testing.T) {
-	const variable, n = "KERNEL_TEST_RACE", 256
+	const variable, n = "HOSTCOPY_TEST_RACE", 256
 	dst, src := make([]uint64, 2*n), make([]uint64, 2*n)
 	p := &plan.Plan{Rank: 1, Axes: [plan.MaxRank]plan.Axis{{Len: n, Dst: 1, Src: 2}}}
 	operations := map[string]func() error{
-		"copy":    func() error { return Copy(pointer(&dst[0]), pointer(&src[0]), p, 8) },
-		"convert": func() error { return Convert(pointer(&dst[0]), dtype.F64, pointer(&src[0]), dtype.U64, p) },
-		"check":   func() error { return Check(dtype.U8, pointer(&src[0]), dtype.U64, p) },
+		"copy":    func() error { return Run(pointer(&dst[0]), pointer(&src[0]), moving(8, p)) },
+		"convert": func() error { return Run(pointer(&dst[0]), pointer(&src[0]), task(dtype.F64, dtype.U64, p)) },
+		"check":   func() error { return Check(pointer(&src[0]), task(dtype.U8, dtype.U64, p)) },
 	}
 	targets := map[string]*uint64{"source": &src[100], "gap": &src[101], "destination": &dst[n-1], "beyond": &dst[n]}
 

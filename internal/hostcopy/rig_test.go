@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
@@ -61,7 +62,7 @@ func scramble(r *rand.Rand, b []byte) {
 }
 
 // randomPlan returns a plan of at most limit elements, and the spans of its sides. It favours the lengths and strides
-// at which the choice of kernel changes.
+// at which the choice of routine changes.
 func randomPlan(r *rand.Rand, limit int, denseDst bool) (p *plan.Plan, dstSpan, srcSpan int) {
 	p = &plan.Plan{Rank: 1 + r.IntN(3)}
 	if r.IntN(8) == 0 {
@@ -106,16 +107,29 @@ func randomPlan(r *rand.Rand, limit int, denseDst bool) (p *plan.Plan, dstSpan, 
 	return p, dstSpan, srcSpan
 }
 
-// eachWay runs j at every level, cached and streamed, and on one thread or several.
-func eachWay(r *rand.Rand, j job, p *plan.Plan, before func(), after func(way mover, err error)) {
-	for _, l := range levels {
-		for _, stream := range []bool{false, true} {
+func task(to, from dtype.DType, p *plan.Plan) *plan.Task {
+	return &plan.Task{Plan: *p, To: to, From: from}
+}
+
+// moving returns the task that copies elements of size bytes.
+func moving(size int, p *plan.Plan) *plan.Task {
+	d := [...]dtype.DType{1: dtype.U8, 2: dtype.U16, 4: dtype.U32, 8: dtype.U64, 16: dtype.C128}[size]
+	return task(d, d, p)
+}
+
+// eachWay runs a normal task at every level, cached and streamed, and on one thread or several. With no dst it checks.
+func eachWay(r *rand.Rand, dst, src *byte, t *plan.Task, before func(), after func(way mover, err error)) {
+	j := newJob(dst, src, t)
+	if dst == nil {
+		j.op = checking
+	}
+	for _, j.level = range levels {
+		for _, j.stream = range []bool{false, true} {
 			before()
-			j.mover = mover{level: l, stream: stream}
 			if j.dstBits != 4 && r.IntN(4) == 0 {
-				after(j.mover, j.runTeam(p, 1+r.IntN(3)))
+				after(j.mover, j.runTeam(t, 1+r.IntN(3)))
 			} else {
-				after(j.mover, j.run(p))
+				after(j.mover, j.run(t))
 			}
 		}
 	}

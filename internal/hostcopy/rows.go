@@ -17,18 +17,18 @@ func (pl *plane) copyRows(dst, src *byte) {
 		}
 		return
 	}
-	kernel, n := pl.rows, row.Len
+	routine, n := pl.rows, row.Len
 	switch {
 	case !pl.stream:
 	case pl.wholeLines(dst, row.Dst):
-		kernel = pl.streamRows
+		routine = pl.streamRows
 	case row.Dst == width && line <= width && width <= row.Src && n*width >= 2*longRow:
-		kernel, n = pl.packRows, n-1
+		routine, n = pl.packRows, n-1
 		move(dst, src, gap(dst, line))
 		move(at(dst, n*width), at(src, n*row.Src), width)
 	}
 	for i, step := 0, pieceSize/width; i < n; i += step {
-		kernel(at(dst, i*row.Dst), at(src, i*row.Src), row.Dst, row.Src, min(step, n-i), width)
+		routine(at(dst, i*row.Dst), at(src, i*row.Src), row.Dst, row.Src, min(step, n-i), width)
 	}
 }
 
@@ -65,11 +65,11 @@ func (pl *plane) gatherRows(dst, src *byte) {
 	for i := range row.Len {
 		to, from := at(dst, i*row.Dst), at(src, i*row.Src)
 		if col.Src < 0 {
-			// The kernel counts from the last byte of the first element.
+			// The routine counts from the last byte of the first element.
 			pl.sweep.run(to, at(from, pl.size-1), col.Len, pl.stream)
 			continue
 		}
-		// The kernel reads the gap after each element, and the last gap may lie outside the span.
+		// The routine reads the gap after each element, and the last gap may lie outside the span.
 		last := col.Len - 1
 		pl.sweep.run(to, from, last, pl.stream)
 		move(at(to, last*col.Dst), at(from, last*col.Src), pl.size)

@@ -29,8 +29,11 @@ var (
 // 0 or less is the default, reported as 0. GOMAXPROCS always caps it. Concurrent calls share one set of extra cores.
 func SetThreads(n int) (previous int) { return int(threadLimit.Swap(int64(max(n, 0)))) }
 
-// hire reserves up to want helpers, and returns how many it got.
-func hire(want int) int {
+// Threads returns the limit that SetThreads set, or 0 for the default.
+func Threads() int { return int(threadLimit.Load()) }
+
+// reserveHelpers reserves up to want helpers, and returns how many it got.
+func reserveHelpers(want int) int {
 	limit := threadLimit.Load()
 	if limit == 0 {
 		limit = defaultThreads
@@ -52,7 +55,7 @@ func hire(want int) int {
 // is left for a leak check to find, and the runtime recycles them.
 type team struct {
 	job        job
-	plan       plan.Plan
+	task       plan.Task
 	axis, step int
 	taken      atomic.Int64 // parts
 	done       sync.WaitGroup
@@ -64,21 +67,21 @@ type team struct {
 	failed int   // where that part starts
 }
 
-// share runs p on up to want goroutines.
-func (j *job) share(p *plan.Plan, want int) error {
-	n := hire(want - 1)
+// share runs task on up to want goroutines.
+func (j *job) share(task *plan.Task, want int) error {
+	n := reserveHelpers(want - 1)
 	if n == 0 {
-		return j.run(p)
+		return j.run(task)
 	}
 	defer helpers.Add(int64(-n))
-	return j.runTeam(p, n)
+	return j.runTeam(task, n)
 }
 
-// runTeam runs p on this goroutine and n more.
-func (j *job) runTeam(p *plan.Plan, n int) error {
+// runTeam runs task on this goroutine and n more.
+func (j *job) runTeam(task *plan.Task, n int) error {
 	t := takeTeam()
-	t.job, t.plan = *j, *p
-	t.axis, t.step = cut(p, (n+1)*partsPerThread)
+	t.job, t.task = *j, *task
+	t.axis, t.step = cut(&task.Plan, (n+1)*partsPerThread)
 	t.taken.Store(0)
 	t.done.Add(n)
 	for range n {
@@ -88,7 +91,7 @@ func (j *job) runTeam(p *plan.Plan, n int) error {
 	t.done.Wait()
 
 	err := t.err
-	t.job, t.err = job{}, nil
+	t.job, t.task, t.err = job{}, plan.Task{}, nil
 	idle.Lock()
 	t.next, idle.first = idle.first, t
 	idle.Unlock()
@@ -131,16 +134,14 @@ func cut(p *plan.Plan, parts int) (axis, step int) {
 }
 
 func (t *team) work() {
-	whole := t.plan.Axes[t.axis]
+	whole := t.task.Plan.Axes[t.axis]
 	for {
 		first := int(t.taken.Add(1)-1) * t.step
 		if first >= whole.Len {
 			return
 		}
-		part := t.plan
-		part.Dst += first * whole.Dst
-		part.Src += first * whole.Src
-		part.Axes[t.axis].Len = min(t.step, whole.Len-first)
+		part := t.task
+		part.Narrow(t.axis, first, min(first+t.step, whole.Len))
 		part.Normalize()
 		if err := t.job.run(&part); err != nil {
 			t.mu.Lock()

@@ -9,20 +9,20 @@ import (
 // transposePlane copies a plane that is dense along its rows in the destination, and across them in the source.
 func (pl *plane) transposePlane(dst, src *byte) {
 	const shortRow = 8 * line
-	kernel := pl.transpose[bits.TrailingZeros(uint(pl.size))]
+	routine := pl.transpose[bits.TrailingZeros(uint(pl.size))]
 	width := pl.col.Len * pl.size
 	switch {
 	case !pl.stream || pl.row.Len*width < 2*scratchSize:
-		pl.transposeCached(kernel, dst, src, 0, pl.col.Len)
+		pl.transposeCached(routine, dst, src, 0, pl.col.Len)
 	case pl.row.Dst == width && width <= shortRow && (width < 2*line || !pl.wholeLines(dst, width)):
-		pl.transposeShort(kernel, dst, src)
+		pl.transposeShort(routine, dst, src)
 	default:
-		pl.transposeStreamed(kernel, dst, src)
+		pl.transposeStreamed(routine, dst, src)
 	}
 }
 
 // transposeCached writes columns lo to hi of every row, tile by tile.
-func (pl *plane) transposeCached(kernel planar, dst, src *byte, lo, hi int) {
+func (pl *plane) transposeCached(routine planar, dst, src *byte, lo, hi int) {
 	size, row, col := pl.size, pl.row, pl.col
 	if lo == hi {
 		return
@@ -37,20 +37,20 @@ func (pl *plane) transposeCached(kernel planar, dst, src *byte, lo, hi int) {
 		c = min(c, hi-minCols)
 		for r := 0; r < row.Len; r += rows {
 			r = min(r, row.Len-minRows)
-			kernel(at(dst, r*row.Dst+c*size), at(src, r*size+c*col.Src), row.Dst, col.Src,
+			routine(at(dst, r*row.Dst+c*size), at(src, r*size+c*col.Src), row.Dst, col.Src,
 				min(rows, row.Len-r), min(cols, hi-c)*size)
 		}
 	}
 }
 
 // transposeShort streams rows that adjoin in the destination but are too short for bands. A tile holds whole rows.
-func (pl *plane) transposeShort(kernel planar, dst, src *byte) {
+func (pl *plane) transposeShort(routine planar, dst, src *byte) {
 	var s scratch
 	tile, row := s.start(), pl.row
 	rows := scratchSize / row.Dst &^ (lane - 1)
 	for r := 0; r < row.Len; r += rows {
 		r = min(r, row.Len-rows)
-		kernel(tile, at(src, r*pl.size), row.Dst, pl.col.Src, rows, row.Dst)
+		routine(tile, at(src, r*pl.size), row.Dst, pl.col.Src, rows, row.Dst)
 		pl.moveDense(at(dst, r*row.Dst), tile, rows*row.Dst)
 	}
 }
@@ -60,7 +60,7 @@ func (pl *plane) transposeShort(kernel planar, dst, src *byte) {
 //
 // Where the rows meet line boundaries at different columns, tiles are a line wider than their band, and each row
 // takes the part that is aligned for it.
-func (pl *plane) transposeStreamed(kernel planar, dst, src *byte) {
+func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 	size, row, col := pl.size, pl.row, pl.col
 	band, skew := 2*line, 0
 	c, ok := unitsToLine(dst, size)
@@ -68,10 +68,10 @@ func (pl *plane) transposeStreamed(kernel planar, dst, src *byte) {
 		c, band, skew = 0, 3*line, line
 	}
 	if (col.Len-c)*size < band+skew {
-		pl.transposeCached(kernel, dst, src, 0, col.Len)
+		pl.transposeCached(routine, dst, src, 0, col.Len)
 		return
 	}
-	pl.transposeCached(kernel, dst, src, 0, c+skew/size)
+	pl.transposeCached(routine, dst, src, 0, c+skew/size)
 
 	var s scratch
 	tile := s.start()
@@ -89,10 +89,10 @@ func (pl *plane) transposeStreamed(kernel planar, dst, src *byte) {
 			if shortStreams {
 				prefetch(src, (c+(width+skew)/size)*col.Src+r*width, width/size)
 			}
-			kernel(tile, at(src, r*size+c*col.Src), width+skew, col.Src, n, width+skew)
+			routine(tile, at(src, r*size+c*col.Src), width+skew, col.Src, n, width+skew)
 			pl.streamRows(at(dst, r*row.Dst+c*size), tile, row.Dst, width+skew, n, width)
 		}
 		c += width / size
 	}
-	pl.transposeCached(kernel, dst, src, c, col.Len)
+	pl.transposeCached(routine, dst, src, c, col.Len)
 }

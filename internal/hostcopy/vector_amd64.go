@@ -98,6 +98,9 @@ func streamRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int
 func packRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int)
 
 //go:noescape
+func pickRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int, dstIndex *int, srcIndex *int)
+
+//go:noescape
 func prefetch(src *byte, offset int, lines int)
 
 func fence()
@@ -139,6 +142,12 @@ func f64ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 func f64ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
+func u8ToBoolAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func u8ToBoolStreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
 func f32ToI32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
@@ -155,6 +164,24 @@ func f32ToU8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func f32ToU8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32TruncatedToI32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32TruncatedToI32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32TruncatedToI8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32TruncatedToI8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32TruncatedToU8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32TruncatedToU8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func f32ToBF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
@@ -215,6 +242,48 @@ func e5m2ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func e5m2ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func scaleByOneAVX2(dst *byte, src *byte, vectors int, scale *float32, offset *float32)
+
+//go:noescape
+func scaleByEachAVX2(dst *byte, src *byte, vectors int, scale *float32, offset *float32)
+
+//go:noescape
+func pixels1ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels1ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels1ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels1ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels3ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels3ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels3ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels3ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels4ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels4ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels4ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func pixels4ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func outside64AVX2(src *byte, blocks int, lo uint64, hi uint64) bool

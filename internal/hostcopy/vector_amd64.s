@@ -1912,6 +1912,71 @@ DATA constant0<>+120(SB)/4, $0xffffffff
 DATA constant0<>+124(SB)/4, $0xffffffff
 GLOBL constant0<>(SB), RODATA|NOPTR, $128
 
+// func pickRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, width int, dstIndex *int, srcIndex *int)
+// Requires: AVX, CMOV, MMX+
+TEXT ·pickRowsAVX2(SB), NOSPLIT, $0-64
+	MOVQ rows+32(FP), AX
+	MOVQ width+40(FP), CX
+	DECQ AX
+	SUBQ $0x40, CX
+	XORL DX, DX
+
+row:
+	LEAQ    8(DX), BX
+	CMPQ    BX, AX
+	CMOVQGT AX, BX
+	MOVQ    dstIndex+48(FP), SI
+	MOVQ    DX, DI
+	TESTQ   SI, SI
+	JZ      counted1
+	MOVQ    (SI)(DX*8), DI
+
+counted1:
+	MOVQ  dstStride+16(FP), SI
+	IMULQ SI, DI
+	MOVQ  dst+0(FP), SI
+	ADDQ  SI, DI
+	MOVQ  srcIndex+56(FP), SI
+	MOVQ  DX, R8
+	TESTQ SI, SI
+	JZ    counted2
+	MOVQ  (SI)(DX*8), R8
+
+counted2:
+	MOVQ  srcStride+24(FP), SI
+	IMULQ SI, R8
+	MOVQ  src+8(FP), SI
+	ADDQ  SI, R8
+	MOVQ  srcIndex+56(FP), SI
+	MOVQ  BX, R9
+	TESTQ SI, SI
+	JZ    counted3
+	MOVQ  (SI)(BX*8), R9
+
+counted3:
+	MOVQ  srcStride+24(FP), BX
+	IMULQ BX, R9
+	MOVQ  src+8(FP), BX
+	ADDQ  BX, R9
+	XORL  BX, BX
+
+lines:
+	CMPQ       BX, CX
+	CMOVQGT    CX, BX
+	PREFETCHT0 (R9)(BX*1)
+	VMOVDQU    (R8)(BX*1), Y0
+	VMOVDQU    Y0, (DI)(BX*1)
+	VMOVDQU    32(R8)(BX*1), Y0
+	VMOVDQU    Y0, 32(DI)(BX*1)
+	CMPQ       BX, CX
+	LEAQ       64(BX), BX
+	JLT        lines
+	INCQ       DX
+	CMPQ       DX, AX
+	JLE        row
+	VZEROUPPER
+	RET
+
 // func prefetch(src *byte, offset int, lines int)
 // Requires: MMX+
 TEXT ·prefetch(SB), NOSPLIT, $0-24
@@ -2328,6 +2393,61 @@ block:
 	VZEROUPPER
 	RET
 
+// func u8ToBoolAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·u8ToBoolAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	VPBROADCASTD constant2<>+0(SB), Y0
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	VPMINUB    (CX), Y0, Y1
+	VMOVDQU    Y1, (AX)
+	VPMINUB    32(CX), Y0, Y1
+	VMOVDQU    Y1, 32(AX)
+	VPMINUB    64(CX), Y0, Y1
+	VMOVDQU    Y1, 64(AX)
+	VPMINUB    96(CX), Y0, Y1
+	VMOVDQU    Y1, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+128, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+DATA constant2<>+0(SB)/4, $0x01010101
+GLOBL constant2<>(SB), RODATA|NOPTR, $4
+
+// func u8ToBoolStreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·u8ToBoolStreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	VPBROADCASTD constant2<>+0(SB), Y0
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	VPMINUB    (CX), Y0, Y1
+	VMOVNTDQ   Y1, (AX)
+	VPMINUB    32(CX), Y0, Y1
+	VMOVNTDQ   Y1, 32(AX)
+	VPMINUB    64(CX), Y0, Y1
+	VMOVNTDQ   Y1, 64(AX)
+	VPMINUB    96(CX), Y0, Y1
+	VMOVNTDQ   Y1, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+128, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
 // func f32ToI32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, MMX+
 TEXT ·f32ToI32AVX2(SB), NOSPLIT, $0-40
@@ -2383,7 +2503,7 @@ block:
 TEXT ·f32ToI8AVX2(SB), NOSPLIT, $0-40
 	MOVQ    dst+0(FP), AX
 	MOVQ    src+8(FP), CX
-	VMOVDQU constant2<>+0(SB), Y0
+	VMOVDQU constant3<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
 block:
@@ -2432,22 +2552,22 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant2<>+0(SB)/4, $0x00000000
-DATA constant2<>+4(SB)/4, $0x00000004
-DATA constant2<>+8(SB)/4, $0x00000001
-DATA constant2<>+12(SB)/4, $0x00000005
-DATA constant2<>+16(SB)/4, $0x00000002
-DATA constant2<>+20(SB)/4, $0x00000006
-DATA constant2<>+24(SB)/4, $0x00000003
-DATA constant2<>+28(SB)/4, $0x00000007
-GLOBL constant2<>(SB), RODATA|NOPTR, $32
+DATA constant3<>+0(SB)/4, $0x00000000
+DATA constant3<>+4(SB)/4, $0x00000004
+DATA constant3<>+8(SB)/4, $0x00000001
+DATA constant3<>+12(SB)/4, $0x00000005
+DATA constant3<>+16(SB)/4, $0x00000002
+DATA constant3<>+20(SB)/4, $0x00000006
+DATA constant3<>+24(SB)/4, $0x00000003
+DATA constant3<>+28(SB)/4, $0x00000007
+GLOBL constant3<>(SB), RODATA|NOPTR, $32
 
 // func f32ToI8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToI8StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ    dst+0(FP), AX
 	MOVQ    src+8(FP), CX
-	VMOVDQU constant2<>+0(SB), Y0
+	VMOVDQU constant3<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
 block:
@@ -2507,7 +2627,7 @@ block:
 TEXT ·f32ToU8AVX2(SB), NOSPLIT, $0-40
 	MOVQ    dst+0(FP), AX
 	MOVQ    src+8(FP), CX
-	VMOVDQU constant2<>+0(SB), Y0
+	VMOVDQU constant3<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
 block:
@@ -2561,7 +2681,7 @@ block:
 TEXT ·f32ToU8StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ    dst+0(FP), AX
 	MOVQ    src+8(FP), CX
-	VMOVDQU constant2<>+0(SB), Y0
+	VMOVDQU constant3<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
 block:
@@ -2616,14 +2736,292 @@ block:
 	VZEROUPPER
 	RET
 
+// func f32TruncatedToI32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, MMX+
+TEXT ·f32TruncatedToI32AVX2(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+block:
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	VCVTTPS2DQ (CX), Y0
+	VMOVDQU    Y0, (AX)
+	VCVTTPS2DQ 32(CX), Y0
+	VMOVDQU    Y0, 32(AX)
+	VCVTTPS2DQ 64(CX), Y0
+	VMOVDQU    Y0, 64(AX)
+	VCVTTPS2DQ 96(CX), Y0
+	VMOVDQU    Y0, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+128, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func f32TruncatedToI32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, MMX+
+TEXT ·f32TruncatedToI32StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ blocks+16(FP), DX
+
+block:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	VCVTTPS2DQ (CX), Y0
+	VMOVNTDQ   Y0, (AX)
+	VCVTTPS2DQ 32(CX), Y0
+	VMOVNTDQ   Y0, 32(AX)
+	VCVTTPS2DQ 64(CX), Y0
+	VMOVNTDQ   Y0, 64(AX)
+	VCVTTPS2DQ 96(CX), Y0
+	VMOVNTDQ   Y0, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+128, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func f32TruncatedToI8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·f32TruncatedToI8AVX2(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	VMOVDQU constant3<>+0(SB), Y0
+	MOVQ    blocks+16(FP), DX
+
+block:
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	VCVTTPS2DQ 96(CX), Y1
+	VCVTTPS2DQ 64(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 32(CX), Y2
+	VCVTTPS2DQ (CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, (AX)
+	VCVTTPS2DQ 224(CX), Y1
+	VCVTTPS2DQ 192(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 160(CX), Y2
+	VCVTTPS2DQ 128(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, 32(AX)
+	VCVTTPS2DQ 352(CX), Y1
+	VCVTTPS2DQ 320(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 288(CX), Y2
+	VCVTTPS2DQ 256(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, 64(AX)
+	VCVTTPS2DQ 480(CX), Y1
+	VCVTTPS2DQ 448(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 416(CX), Y2
+	VCVTTPS2DQ 384(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+512, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func f32TruncatedToI8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·f32TruncatedToI8StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	VMOVDQU constant3<>+0(SB), Y0
+	MOVQ    blocks+16(FP), DX
+
+block:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VCVTTPS2DQ 96(CX), Y1
+	VCVTTPS2DQ 64(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 32(CX), Y2
+	VCVTTPS2DQ (CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, (AX)
+	VCVTTPS2DQ 224(CX), Y1
+	VCVTTPS2DQ 192(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 160(CX), Y2
+	VCVTTPS2DQ 128(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, 32(AX)
+	VCVTTPS2DQ 352(CX), Y1
+	VCVTTPS2DQ 320(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 288(CX), Y2
+	VCVTTPS2DQ 256(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, 64(AX)
+	VCVTTPS2DQ 480(CX), Y1
+	VCVTTPS2DQ 448(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 416(CX), Y2
+	VCVTTPS2DQ 384(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKSSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+512, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func f32TruncatedToU8AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·f32TruncatedToU8AVX2(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	VMOVDQU constant3<>+0(SB), Y0
+	MOVQ    blocks+16(FP), DX
+
+block:
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	VCVTTPS2DQ 96(CX), Y1
+	VCVTTPS2DQ 64(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 32(CX), Y2
+	VCVTTPS2DQ (CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, (AX)
+	VCVTTPS2DQ 224(CX), Y1
+	VCVTTPS2DQ 192(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 160(CX), Y2
+	VCVTTPS2DQ 128(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, 32(AX)
+	VCVTTPS2DQ 352(CX), Y1
+	VCVTTPS2DQ 320(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 288(CX), Y2
+	VCVTTPS2DQ 256(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, 64(AX)
+	VCVTTPS2DQ 480(CX), Y1
+	VCVTTPS2DQ 448(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 416(CX), Y2
+	VCVTTPS2DQ 384(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVDQU    Y1, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+512, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func f32TruncatedToU8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·f32TruncatedToU8StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	VMOVDQU constant3<>+0(SB), Y0
+	MOVQ    blocks+16(FP), DX
+
+block:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	VCVTTPS2DQ 96(CX), Y1
+	VCVTTPS2DQ 64(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 32(CX), Y2
+	VCVTTPS2DQ (CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, (AX)
+	VCVTTPS2DQ 224(CX), Y1
+	VCVTTPS2DQ 192(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 160(CX), Y2
+	VCVTTPS2DQ 128(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, 32(AX)
+	VCVTTPS2DQ 352(CX), Y1
+	VCVTTPS2DQ 320(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 288(CX), Y2
+	VCVTTPS2DQ 256(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, 64(AX)
+	VCVTTPS2DQ 480(CX), Y1
+	VCVTTPS2DQ 448(CX), Y2
+	VPACKSSDW  Y1, Y2, Y1
+	VCVTTPS2DQ 416(CX), Y2
+	VCVTTPS2DQ 384(CX), Y3
+	VPACKSSDW  Y2, Y3, Y2
+	VPACKUSWB  Y1, Y2, Y1
+	VPERMD     Y1, Y0, Y1
+	VMOVNTDQ   Y1, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+512, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
 // func f32ToBF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToBF16AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant3<>+0(SB), Y0
-	VPBROADCASTD constant4<>+0(SB), Y1
-	VPBROADCASTD constant5<>+0(SB), Y2
+	VPBROADCASTD constant4<>+0(SB), Y0
+	VPBROADCASTD constant5<>+0(SB), Y1
+	VPBROADCASTD constant6<>+0(SB), Y2
 	VMOVDQU      constant1<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
@@ -2721,23 +3119,23 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant3<>+0(SB)/4, $0x00007fff
-GLOBL constant3<>(SB), RODATA|NOPTR, $4
-
-DATA constant4<>+0(SB)/4, $0x00400000
+DATA constant4<>+0(SB)/4, $0x00007fff
 GLOBL constant4<>(SB), RODATA|NOPTR, $4
 
-DATA constant5<>+0(SB)/4, $0x00000001
+DATA constant5<>+0(SB)/4, $0x00400000
 GLOBL constant5<>(SB), RODATA|NOPTR, $4
+
+DATA constant6<>+0(SB)/4, $0x00000001
+GLOBL constant6<>(SB), RODATA|NOPTR, $4
 
 // func f32ToBF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToBF16StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant3<>+0(SB), Y0
-	VPBROADCASTD constant4<>+0(SB), Y1
-	VPBROADCASTD constant5<>+0(SB), Y2
+	VPBROADCASTD constant4<>+0(SB), Y0
+	VPBROADCASTD constant5<>+0(SB), Y1
+	VPBROADCASTD constant6<>+0(SB), Y2
 	VMOVDQU      constant1<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
@@ -2842,15 +3240,15 @@ block:
 TEXT ·f32ToE4M3AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Y0
-	VPBROADCASTD constant7<>+0(SB), Y1
-	VPBROADCASTD constant8<>+0(SB), Y2
-	VPBROADCASTD constant9<>+0(SB), Y3
-	VPBROADCASTD constant10<>+0(SB), Y4
-	VPBROADCASTD constant11<>+0(SB), Y5
-	VPBROADCASTD constant12<>+0(SB), Y6
-	VPBROADCASTD constant13<>+0(SB), Y7
-	VMOVDQU      constant2<>+0(SB), Y8
+	VPBROADCASTD constant7<>+0(SB), Y0
+	VPBROADCASTD constant8<>+0(SB), Y1
+	VPBROADCASTD constant9<>+0(SB), Y2
+	VPBROADCASTD constant10<>+0(SB), Y3
+	VPBROADCASTD constant11<>+0(SB), Y4
+	VPBROADCASTD constant12<>+0(SB), Y5
+	VPBROADCASTD constant13<>+0(SB), Y6
+	VPBROADCASTD constant14<>+0(SB), Y7
+	VMOVDQU      constant3<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3087,44 +3485,44 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant6<>+0(SB)/4, $0x7fffffff
-GLOBL constant6<>(SB), RODATA|NOPTR, $4
-
-DATA constant7<>+0(SB)/4, $0x7f800000
+DATA constant7<>+0(SB)/4, $0x7fffffff
 GLOBL constant7<>(SB), RODATA|NOPTR, $4
 
-DATA constant8<>+0(SB)/4, $0x43e00000
+DATA constant8<>+0(SB)/4, $0x7f800000
 GLOBL constant8<>(SB), RODATA|NOPTR, $4
 
-DATA constant9<>+0(SB)/4, $0x43f00000
+DATA constant9<>+0(SB)/4, $0x43e00000
 GLOBL constant9<>(SB), RODATA|NOPTR, $4
 
-DATA constant10<>+0(SB)/4, $0x3c800000
+DATA constant10<>+0(SB)/4, $0x43f00000
 GLOBL constant10<>(SB), RODATA|NOPTR, $4
 
-DATA constant11<>+0(SB)/4, $0x0a000038
+DATA constant11<>+0(SB)/4, $0x3c800000
 GLOBL constant11<>(SB), RODATA|NOPTR, $4
 
-DATA constant12<>+0(SB)/4, $0x000000ff
+DATA constant12<>+0(SB)/4, $0x0a000038
 GLOBL constant12<>(SB), RODATA|NOPTR, $4
 
-DATA constant13<>+0(SB)/4, $0x80808080
+DATA constant13<>+0(SB)/4, $0x000000ff
 GLOBL constant13<>(SB), RODATA|NOPTR, $4
+
+DATA constant14<>+0(SB)/4, $0x80808080
+GLOBL constant14<>(SB), RODATA|NOPTR, $4
 
 // func f32ToE4M3StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToE4M3StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Y0
-	VPBROADCASTD constant7<>+0(SB), Y1
-	VPBROADCASTD constant8<>+0(SB), Y2
-	VPBROADCASTD constant9<>+0(SB), Y3
-	VPBROADCASTD constant10<>+0(SB), Y4
-	VPBROADCASTD constant11<>+0(SB), Y5
-	VPBROADCASTD constant12<>+0(SB), Y6
-	VPBROADCASTD constant13<>+0(SB), Y7
-	VMOVDQU      constant2<>+0(SB), Y8
+	VPBROADCASTD constant7<>+0(SB), Y0
+	VPBROADCASTD constant8<>+0(SB), Y1
+	VPBROADCASTD constant9<>+0(SB), Y2
+	VPBROADCASTD constant10<>+0(SB), Y3
+	VPBROADCASTD constant11<>+0(SB), Y4
+	VPBROADCASTD constant12<>+0(SB), Y5
+	VPBROADCASTD constant13<>+0(SB), Y6
+	VPBROADCASTD constant14<>+0(SB), Y7
+	VMOVDQU      constant3<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3372,15 +3770,15 @@ block:
 TEXT ·f32ToE5M2AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Y0
-	VPBROADCASTD constant7<>+0(SB), Y1
-	VPBROADCASTD constant14<>+0(SB), Y2
-	VPBROADCASTD constant15<>+0(SB), Y3
-	VPBROADCASTD constant16<>+0(SB), Y4
-	VPBROADCASTD constant17<>+0(SB), Y5
-	VPBROADCASTD constant12<>+0(SB), Y6
-	VPBROADCASTD constant13<>+0(SB), Y7
-	VMOVDQU      constant2<>+0(SB), Y8
+	VPBROADCASTD constant7<>+0(SB), Y0
+	VPBROADCASTD constant8<>+0(SB), Y1
+	VPBROADCASTD constant15<>+0(SB), Y2
+	VPBROADCASTD constant16<>+0(SB), Y3
+	VPBROADCASTD constant17<>+0(SB), Y4
+	VPBROADCASTD constant18<>+0(SB), Y5
+	VPBROADCASTD constant13<>+0(SB), Y6
+	VPBROADCASTD constant14<>+0(SB), Y7
+	VMOVDQU      constant3<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3617,32 +4015,32 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant14<>+0(SB)/4, $0x47600000
-GLOBL constant14<>(SB), RODATA|NOPTR, $4
-
-DATA constant15<>+0(SB)/4, $0x47c00000
+DATA constant15<>+0(SB)/4, $0x47600000
 GLOBL constant15<>(SB), RODATA|NOPTR, $4
 
-DATA constant16<>+0(SB)/4, $0x38800000
+DATA constant16<>+0(SB)/4, $0x47c00000
 GLOBL constant16<>(SB), RODATA|NOPTR, $4
 
-DATA constant17<>+0(SB)/4, $0x0a80003c
+DATA constant17<>+0(SB)/4, $0x38800000
 GLOBL constant17<>(SB), RODATA|NOPTR, $4
+
+DATA constant18<>+0(SB)/4, $0x0a80003c
+GLOBL constant18<>(SB), RODATA|NOPTR, $4
 
 // func f32ToE5M2StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, MMX+
 TEXT ·f32ToE5M2StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Y0
-	VPBROADCASTD constant7<>+0(SB), Y1
-	VPBROADCASTD constant14<>+0(SB), Y2
-	VPBROADCASTD constant15<>+0(SB), Y3
-	VPBROADCASTD constant16<>+0(SB), Y4
-	VPBROADCASTD constant17<>+0(SB), Y5
-	VPBROADCASTD constant12<>+0(SB), Y6
-	VPBROADCASTD constant13<>+0(SB), Y7
-	VMOVDQU      constant2<>+0(SB), Y8
+	VPBROADCASTD constant7<>+0(SB), Y0
+	VPBROADCASTD constant8<>+0(SB), Y1
+	VPBROADCASTD constant15<>+0(SB), Y2
+	VPBROADCASTD constant16<>+0(SB), Y3
+	VPBROADCASTD constant17<>+0(SB), Y4
+	VPBROADCASTD constant18<>+0(SB), Y5
+	VPBROADCASTD constant13<>+0(SB), Y6
+	VPBROADCASTD constant14<>+0(SB), Y7
+	VMOVDQU      constant3<>+0(SB), Y8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3890,10 +4288,10 @@ block:
 TEXT ·e4m3ToF32AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), X0
-	VPBROADCASTD constant19<>+0(SB), X1
-	VPBROADCASTD constant20<>+0(SB), X2
-	VPBROADCASTD constant21<>+0(SB), Y3
+	VPBROADCASTD constant19<>+0(SB), X0
+	VPBROADCASTD constant20<>+0(SB), X1
+	VPBROADCASTD constant21<>+0(SB), X2
+	VPBROADCASTD constant22<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -3950,27 +4348,27 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant18<>+0(SB)/4, $0x007f007f
-GLOBL constant18<>(SB), RODATA|NOPTR, $4
-
-DATA constant19<>+0(SB)/4, $0x007e007e
+DATA constant19<>+0(SB)/4, $0x007f007f
 GLOBL constant19<>(SB), RODATA|NOPTR, $4
 
-DATA constant20<>+0(SB)/4, $0x7e007e00
+DATA constant20<>+0(SB)/4, $0x007e007e
 GLOBL constant20<>(SB), RODATA|NOPTR, $4
 
-DATA constant21<>+0(SB)/4, $0x43800000
+DATA constant21<>+0(SB)/4, $0x7e007e00
 GLOBL constant21<>(SB), RODATA|NOPTR, $4
+
+DATA constant22<>+0(SB)/4, $0x43800000
+GLOBL constant22<>(SB), RODATA|NOPTR, $4
 
 // func e4m3ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·e4m3ToF32StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), X0
-	VPBROADCASTD constant19<>+0(SB), X1
-	VPBROADCASTD constant20<>+0(SB), X2
-	VPBROADCASTD constant21<>+0(SB), Y3
+	VPBROADCASTD constant19<>+0(SB), X0
+	VPBROADCASTD constant20<>+0(SB), X1
+	VPBROADCASTD constant21<>+0(SB), X2
+	VPBROADCASTD constant22<>+0(SB), Y3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4031,9 +4429,9 @@ block:
 TEXT ·e5m2ToF32AVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), X0
-	VPBROADCASTD constant22<>+0(SB), X1
-	VPBROADCASTD constant20<>+0(SB), X2
+	VPBROADCASTD constant19<>+0(SB), X0
+	VPBROADCASTD constant23<>+0(SB), X1
+	VPBROADCASTD constant21<>+0(SB), X2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4086,17 +4484,17 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant22<>+0(SB)/4, $0x007c007c
-GLOBL constant22<>(SB), RODATA|NOPTR, $4
+DATA constant23<>+0(SB)/4, $0x007c007c
+GLOBL constant23<>(SB), RODATA|NOPTR, $4
 
 // func e5m2ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·e5m2ToF32StreamedAVX2(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), X0
-	VPBROADCASTD constant22<>+0(SB), X1
-	VPBROADCASTD constant20<>+0(SB), X2
+	VPBROADCASTD constant19<>+0(SB), X0
+	VPBROADCASTD constant23<>+0(SB), X1
+	VPBROADCASTD constant21<>+0(SB), X2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4153,11 +4551,11 @@ block:
 TEXT ·f32ToBF16AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant3<>+0(SB), Z0
-	VPBROADCASTD constant4<>+0(SB), Z1
-	VPBROADCASTD constant23<>+0(SB), Z2
-	VPBROADCASTD constant24<>+0(SB), Z3
-	VMOVDQU64    constant25<>+0(SB), Z4
+	VPBROADCASTD constant4<>+0(SB), Z0
+	VPBROADCASTD constant5<>+0(SB), Z1
+	VPBROADCASTD constant24<>+0(SB), Z2
+	VPBROADCASTD constant25<>+0(SB), Z3
+	VMOVDQU64    constant26<>+0(SB), Z4
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4198,40 +4596,40 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant23<>+0(SB)/4, $0x00008000
-GLOBL constant23<>(SB), RODATA|NOPTR, $4
-
-DATA constant24<>+0(SB)/4, $0x00010000
+DATA constant24<>+0(SB)/4, $0x00008000
 GLOBL constant24<>(SB), RODATA|NOPTR, $4
 
-DATA constant25<>+0(SB)/4, $0x00030001
-DATA constant25<>+4(SB)/4, $0x00070005
-DATA constant25<>+8(SB)/4, $0x000b0009
-DATA constant25<>+12(SB)/4, $0x000f000d
-DATA constant25<>+16(SB)/4, $0x00130011
-DATA constant25<>+20(SB)/4, $0x00170015
-DATA constant25<>+24(SB)/4, $0x001b0019
-DATA constant25<>+28(SB)/4, $0x001f001d
-DATA constant25<>+32(SB)/4, $0x00230021
-DATA constant25<>+36(SB)/4, $0x00270025
-DATA constant25<>+40(SB)/4, $0x002b0029
-DATA constant25<>+44(SB)/4, $0x002f002d
-DATA constant25<>+48(SB)/4, $0x00330031
-DATA constant25<>+52(SB)/4, $0x00370035
-DATA constant25<>+56(SB)/4, $0x003b0039
-DATA constant25<>+60(SB)/4, $0x003f003d
-GLOBL constant25<>(SB), RODATA|NOPTR, $64
+DATA constant25<>+0(SB)/4, $0x00010000
+GLOBL constant25<>(SB), RODATA|NOPTR, $4
+
+DATA constant26<>+0(SB)/4, $0x00030001
+DATA constant26<>+4(SB)/4, $0x00070005
+DATA constant26<>+8(SB)/4, $0x000b0009
+DATA constant26<>+12(SB)/4, $0x000f000d
+DATA constant26<>+16(SB)/4, $0x00130011
+DATA constant26<>+20(SB)/4, $0x00170015
+DATA constant26<>+24(SB)/4, $0x001b0019
+DATA constant26<>+28(SB)/4, $0x001f001d
+DATA constant26<>+32(SB)/4, $0x00230021
+DATA constant26<>+36(SB)/4, $0x00270025
+DATA constant26<>+40(SB)/4, $0x002b0029
+DATA constant26<>+44(SB)/4, $0x002f002d
+DATA constant26<>+48(SB)/4, $0x00330031
+DATA constant26<>+52(SB)/4, $0x00370035
+DATA constant26<>+56(SB)/4, $0x003b0039
+DATA constant26<>+60(SB)/4, $0x003f003d
+GLOBL constant26<>(SB), RODATA|NOPTR, $64
 
 // func f32ToBF16StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·f32ToBF16StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant3<>+0(SB), Z0
-	VPBROADCASTD constant4<>+0(SB), Z1
-	VPBROADCASTD constant23<>+0(SB), Z2
-	VPBROADCASTD constant24<>+0(SB), Z3
-	VMOVDQU64    constant25<>+0(SB), Z4
+	VPBROADCASTD constant4<>+0(SB), Z0
+	VPBROADCASTD constant5<>+0(SB), Z1
+	VPBROADCASTD constant24<>+0(SB), Z2
+	VPBROADCASTD constant25<>+0(SB), Z3
+	VMOVDQU64    constant26<>+0(SB), Z4
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4279,15 +4677,15 @@ block:
 TEXT ·f32ToE4M3AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Z0
-	VPBROADCASTD constant7<>+0(SB), Z1
-	VPBROADCASTD constant8<>+0(SB), Z2
-	VPBROADCASTD constant9<>+0(SB), Z3
-	VPBROADCASTD constant10<>+0(SB), Z4
-	VPBROADCASTD constant11<>+0(SB), Z5
-	VPBROADCASTD constant12<>+0(SB), Z6
-	VPBROADCASTD constant13<>+0(SB), Z7
-	VMOVDQU64    constant26<>+0(SB), Z8
+	VPBROADCASTD constant7<>+0(SB), Z0
+	VPBROADCASTD constant8<>+0(SB), Z1
+	VPBROADCASTD constant9<>+0(SB), Z2
+	VPBROADCASTD constant10<>+0(SB), Z3
+	VPBROADCASTD constant11<>+0(SB), Z4
+	VPBROADCASTD constant12<>+0(SB), Z5
+	VPBROADCASTD constant13<>+0(SB), Z6
+	VPBROADCASTD constant14<>+0(SB), Z7
+	VMOVDQU64    constant27<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4412,38 +4810,38 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant26<>+0(SB)/4, $0x00000000
-DATA constant26<>+4(SB)/4, $0x00000004
-DATA constant26<>+8(SB)/4, $0x00000008
-DATA constant26<>+12(SB)/4, $0x0000000c
-DATA constant26<>+16(SB)/4, $0x00000001
-DATA constant26<>+20(SB)/4, $0x00000005
-DATA constant26<>+24(SB)/4, $0x00000009
-DATA constant26<>+28(SB)/4, $0x0000000d
-DATA constant26<>+32(SB)/4, $0x00000002
-DATA constant26<>+36(SB)/4, $0x00000006
-DATA constant26<>+40(SB)/4, $0x0000000a
-DATA constant26<>+44(SB)/4, $0x0000000e
-DATA constant26<>+48(SB)/4, $0x00000003
-DATA constant26<>+52(SB)/4, $0x00000007
-DATA constant26<>+56(SB)/4, $0x0000000b
-DATA constant26<>+60(SB)/4, $0x0000000f
-GLOBL constant26<>(SB), RODATA|NOPTR, $64
+DATA constant27<>+0(SB)/4, $0x00000000
+DATA constant27<>+4(SB)/4, $0x00000004
+DATA constant27<>+8(SB)/4, $0x00000008
+DATA constant27<>+12(SB)/4, $0x0000000c
+DATA constant27<>+16(SB)/4, $0x00000001
+DATA constant27<>+20(SB)/4, $0x00000005
+DATA constant27<>+24(SB)/4, $0x00000009
+DATA constant27<>+28(SB)/4, $0x0000000d
+DATA constant27<>+32(SB)/4, $0x00000002
+DATA constant27<>+36(SB)/4, $0x00000006
+DATA constant27<>+40(SB)/4, $0x0000000a
+DATA constant27<>+44(SB)/4, $0x0000000e
+DATA constant27<>+48(SB)/4, $0x00000003
+DATA constant27<>+52(SB)/4, $0x00000007
+DATA constant27<>+56(SB)/4, $0x0000000b
+DATA constant27<>+60(SB)/4, $0x0000000f
+GLOBL constant27<>(SB), RODATA|NOPTR, $64
 
 // func f32ToE4M3StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·f32ToE4M3StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Z0
-	VPBROADCASTD constant7<>+0(SB), Z1
-	VPBROADCASTD constant8<>+0(SB), Z2
-	VPBROADCASTD constant9<>+0(SB), Z3
-	VPBROADCASTD constant10<>+0(SB), Z4
-	VPBROADCASTD constant11<>+0(SB), Z5
-	VPBROADCASTD constant12<>+0(SB), Z6
-	VPBROADCASTD constant13<>+0(SB), Z7
-	VMOVDQU64    constant26<>+0(SB), Z8
+	VPBROADCASTD constant7<>+0(SB), Z0
+	VPBROADCASTD constant8<>+0(SB), Z1
+	VPBROADCASTD constant9<>+0(SB), Z2
+	VPBROADCASTD constant10<>+0(SB), Z3
+	VPBROADCASTD constant11<>+0(SB), Z4
+	VPBROADCASTD constant12<>+0(SB), Z5
+	VPBROADCASTD constant13<>+0(SB), Z6
+	VPBROADCASTD constant14<>+0(SB), Z7
+	VMOVDQU64    constant27<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4579,15 +4977,15 @@ block:
 TEXT ·f32ToE5M2AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Z0
-	VPBROADCASTD constant7<>+0(SB), Z1
-	VPBROADCASTD constant14<>+0(SB), Z2
-	VPBROADCASTD constant15<>+0(SB), Z3
-	VPBROADCASTD constant16<>+0(SB), Z4
-	VPBROADCASTD constant17<>+0(SB), Z5
-	VPBROADCASTD constant12<>+0(SB), Z6
-	VPBROADCASTD constant13<>+0(SB), Z7
-	VMOVDQU64    constant26<>+0(SB), Z8
+	VPBROADCASTD constant7<>+0(SB), Z0
+	VPBROADCASTD constant8<>+0(SB), Z1
+	VPBROADCASTD constant15<>+0(SB), Z2
+	VPBROADCASTD constant16<>+0(SB), Z3
+	VPBROADCASTD constant17<>+0(SB), Z4
+	VPBROADCASTD constant18<>+0(SB), Z5
+	VPBROADCASTD constant13<>+0(SB), Z6
+	VPBROADCASTD constant14<>+0(SB), Z7
+	VMOVDQU64    constant27<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4717,15 +5115,15 @@ block:
 TEXT ·f32ToE5M2StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant6<>+0(SB), Z0
-	VPBROADCASTD constant7<>+0(SB), Z1
-	VPBROADCASTD constant14<>+0(SB), Z2
-	VPBROADCASTD constant15<>+0(SB), Z3
-	VPBROADCASTD constant16<>+0(SB), Z4
-	VPBROADCASTD constant17<>+0(SB), Z5
-	VPBROADCASTD constant12<>+0(SB), Z6
-	VPBROADCASTD constant13<>+0(SB), Z7
-	VMOVDQU64    constant26<>+0(SB), Z8
+	VPBROADCASTD constant7<>+0(SB), Z0
+	VPBROADCASTD constant8<>+0(SB), Z1
+	VPBROADCASTD constant15<>+0(SB), Z2
+	VPBROADCASTD constant16<>+0(SB), Z3
+	VPBROADCASTD constant17<>+0(SB), Z4
+	VPBROADCASTD constant18<>+0(SB), Z5
+	VPBROADCASTD constant13<>+0(SB), Z6
+	VPBROADCASTD constant14<>+0(SB), Z7
+	VMOVDQU64    constant27<>+0(SB), Z8
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4861,10 +5259,10 @@ block:
 TEXT ·e4m3ToF32AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), Y0
-	VPBROADCASTD constant19<>+0(SB), Y1
-	VPBROADCASTD constant20<>+0(SB), Y2
-	VPBROADCASTD constant21<>+0(SB), Z3
+	VPBROADCASTD constant19<>+0(SB), Y0
+	VPBROADCASTD constant20<>+0(SB), Y1
+	VPBROADCASTD constant21<>+0(SB), Y2
+	VPBROADCASTD constant22<>+0(SB), Z3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4904,10 +5302,10 @@ block:
 TEXT ·e4m3ToF32StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), Y0
-	VPBROADCASTD constant19<>+0(SB), Y1
-	VPBROADCASTD constant20<>+0(SB), Y2
-	VPBROADCASTD constant21<>+0(SB), Z3
+	VPBROADCASTD constant19<>+0(SB), Y0
+	VPBROADCASTD constant20<>+0(SB), Y1
+	VPBROADCASTD constant21<>+0(SB), Y2
+	VPBROADCASTD constant22<>+0(SB), Z3
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4946,9 +5344,9 @@ block:
 TEXT ·e5m2ToF32AVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), Y0
-	VPBROADCASTD constant22<>+0(SB), Y1
-	VPBROADCASTD constant20<>+0(SB), Y2
+	VPBROADCASTD constant19<>+0(SB), Y0
+	VPBROADCASTD constant23<>+0(SB), Y1
+	VPBROADCASTD constant21<>+0(SB), Y2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -4986,9 +5384,9 @@ block:
 TEXT ·e5m2ToF32StreamedAVX512(SB), NOSPLIT, $0-40
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
-	VPBROADCASTD constant18<>+0(SB), Y0
-	VPBROADCASTD constant22<>+0(SB), Y1
-	VPBROADCASTD constant20<>+0(SB), Y2
+	VPBROADCASTD constant19<>+0(SB), Y0
+	VPBROADCASTD constant23<>+0(SB), Y1
+	VPBROADCASTD constant21<>+0(SB), Y2
 	MOVQ         blocks+16(FP), DX
 
 block:
@@ -5020,6 +5418,834 @@ block:
 	VZEROUPPER
 	RET
 
+// func scaleByOneAVX2(dst *byte, src *byte, vectors int, scale *float32, offset *float32)
+// Requires: AVX, AVX2
+TEXT ·scaleByOneAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         scale+24(FP), DX
+	MOVQ         offset+32(FP), BX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS (BX), Y1
+	VPBROADCASTD constant28<>+0(SB), Y2
+	MOVQ         vectors+16(FP), DX
+
+vector:
+	VMOVDQU   (CX), Y3
+	VMULPS    Y0, Y3, Y3
+	VADDPS    Y1, Y3, Y3
+	VCMPPS    $0x03, Y3, Y3, Y4
+	VBLENDVPS Y4, Y2, Y3, Y3
+	VMOVDQU   Y3, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	DECQ      DX
+	JNZ       vector
+	VZEROUPPER
+	RET
+
+DATA constant28<>+0(SB)/4, $0x7fc00000
+GLOBL constant28<>(SB), RODATA|NOPTR, $4
+
+// func scaleByEachAVX2(dst *byte, src *byte, vectors int, scale *float32, offset *float32)
+// Requires: AVX, AVX2
+TEXT ·scaleByEachAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         scale+24(FP), DX
+	MOVQ         offset+32(FP), BX
+	VPBROADCASTD constant28<>+0(SB), Y0
+	MOVQ         vectors+16(FP), SI
+
+vector:
+	VMOVDQU   (CX), Y1
+	VMULPS    (DX), Y1, Y1
+	VADDPS    (BX), Y1, Y1
+	VCMPPS    $0x03, Y1, Y1, Y2
+	VBLENDVPS Y2, Y0, Y1, Y1
+	VMOVDQU   Y1, (AX)
+	ADDQ      $0x20, AX
+	ADDQ      $0x20, CX
+	ADDQ      $0x20, DX
+	ADDQ      $0x20, BX
+	DECQ      SI
+	JNZ       vector
+	VZEROUPPER
+	RET
+
+// func pixels1ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pixels1ToF32AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	VPMOVZXBD  (CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVDQU    Y2, (AX)
+	VPMOVZXBD  8(CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVDQU    Y2, 32(AX)
+	VPMOVZXBD  16(CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVDQU    Y2, 64(AX)
+	VPMOVZXBD  24(CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVDQU    Y2, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+32, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func pixels1ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pixels1ToF32StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0 2048(CX)
+	VPMOVZXBD  (CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVNTDQ   Y2, (AX)
+	VPMOVZXBD  8(CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVNTDQ   Y2, 32(AX)
+	VPMOVZXBD  16(CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVNTDQ   Y2, 64(AX)
+	VPMOVZXBD  24(CX), Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y0, Y2, Y2
+	VADDPS     Y1, Y2, Y2
+	VMOVNTDQ   Y2, 96(AX)
+	ADDQ       $+128, AX
+	ADDQ       $+32, CX
+	DECQ       DX
+	JNZ        block
+	VZEROUPPER
+	RET
+
+// func pixels1ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·pixels1ToF16AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  512(AX)
+	PREFETCHT0  576(AX)
+	VPMOVZXBD   (CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   8(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVDQU     Y2, (AX)
+	VPMOVZXBD   16(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   24(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVDQU     Y2, 32(AX)
+	VPMOVZXBD   32(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   40(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVDQU     Y2, 64(AX)
+	VPMOVZXBD   48(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   56(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVDQU     Y2, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+64, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels1ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·pixels1ToF16StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  2048(CX)
+	VPMOVZXBD   (CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   8(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVNTDQ    Y2, (AX)
+	VPMOVZXBD   16(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   24(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVNTDQ    Y2, 32(AX)
+	VPMOVZXBD   32(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   40(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVNTDQ    Y2, 64(AX)
+	VPMOVZXBD   48(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X3
+	VPMOVZXBD   56(CX), Y2
+	VCVTDQ2PS   Y2, Y2
+	VMULPS      Y0, Y2, Y2
+	VADDPS      Y1, Y2, Y2
+	VCVTPS2PH   $0x00, Y2, X2
+	VINSERTI128 $0x01, X2, Y3, Y2
+	VMOVNTDQ    Y2, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+64, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels3ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pixels3ToF32AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant29<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  512(AX)
+	PREFETCHT0  576(AX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 6(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, (AX)
+	VMOVDQU     24(CX), X3
+	VINSERTI128 $0x01, 30(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, 32(AX)
+	VMOVDQU     48(CX), X3
+	VINSERTI128 $0x01, 54(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, 64(AX)
+	VMOVDQU     72(CX), X3
+	VINSERTI128 $0x01, 78(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+96, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+DATA constant29<>+0(SB)/4, $0x80808000
+DATA constant29<>+4(SB)/4, $0x80808003
+DATA constant29<>+8(SB)/4, $0x80808006
+DATA constant29<>+12(SB)/4, $0x80808009
+DATA constant29<>+16(SB)/4, $0x80808006
+DATA constant29<>+20(SB)/4, $0x80808009
+DATA constant29<>+24(SB)/4, $0x8080800c
+DATA constant29<>+28(SB)/4, $0x8080800f
+GLOBL constant29<>(SB), RODATA|NOPTR, $32
+
+// func pixels3ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pixels3ToF32StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant29<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  2048(CX)
+	PREFETCHT0  2112(CX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 6(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, (AX)
+	VMOVDQU     24(CX), X3
+	VINSERTI128 $0x01, 30(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, 32(AX)
+	VMOVDQU     48(CX), X3
+	VINSERTI128 $0x01, 54(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, 64(AX)
+	VMOVDQU     72(CX), X3
+	VINSERTI128 $0x01, 78(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+96, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels3ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·pixels3ToF16AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant29<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  512(AX)
+	PREFETCHT0  576(AX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 6(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     24(CX), X5
+	VINSERTI128 $0x01, 30(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, (AX)
+	VMOVDQU     48(CX), X3
+	VINSERTI128 $0x01, 54(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     72(CX), X5
+	VINSERTI128 $0x01, 78(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, 32(AX)
+	VMOVDQU     96(CX), X3
+	VINSERTI128 $0x01, 102(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     120(CX), X5
+	VINSERTI128 $0x01, 126(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, 64(AX)
+	VMOVDQU     144(CX), X3
+	VINSERTI128 $0x01, 150(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     168(CX), X5
+	VINSERTI128 $0x01, 174(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+192, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels3ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·pixels3ToF16StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant29<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  2048(CX)
+	PREFETCHT0  2112(CX)
+	PREFETCHT0  2176(CX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 6(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     24(CX), X5
+	VINSERTI128 $0x01, 30(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, (AX)
+	VMOVDQU     48(CX), X3
+	VINSERTI128 $0x01, 54(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     72(CX), X5
+	VINSERTI128 $0x01, 78(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, 32(AX)
+	VMOVDQU     96(CX), X3
+	VINSERTI128 $0x01, 102(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     120(CX), X5
+	VINSERTI128 $0x01, 126(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, 64(AX)
+	VMOVDQU     144(CX), X3
+	VINSERTI128 $0x01, 150(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     168(CX), X5
+	VINSERTI128 $0x01, 174(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+192, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels4ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pixels4ToF32AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant30<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  512(AX)
+	PREFETCHT0  576(AX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 13(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, (AX)
+	VMOVDQU     32(CX), X3
+	VINSERTI128 $0x01, 45(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, 32(AX)
+	VMOVDQU     64(CX), X3
+	VINSERTI128 $0x01, 77(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, 64(AX)
+	VMOVDQU     96(CX), X3
+	VINSERTI128 $0x01, 109(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVDQU     Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+128, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+DATA constant30<>+0(SB)/4, $0x80808000
+DATA constant30<>+4(SB)/4, $0x80808004
+DATA constant30<>+8(SB)/4, $0x80808008
+DATA constant30<>+12(SB)/4, $0x8080800c
+DATA constant30<>+16(SB)/4, $0x80808003
+DATA constant30<>+20(SB)/4, $0x80808007
+DATA constant30<>+24(SB)/4, $0x8080800b
+DATA constant30<>+28(SB)/4, $0x8080800f
+GLOBL constant30<>(SB), RODATA|NOPTR, $32
+
+// func pixels4ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·pixels4ToF32StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant30<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  2048(CX)
+	PREFETCHT0  2112(CX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 13(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, (AX)
+	VMOVDQU     32(CX), X3
+	VINSERTI128 $0x01, 45(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, 32(AX)
+	VMOVDQU     64(CX), X3
+	VINSERTI128 $0x01, 77(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, 64(AX)
+	VMOVDQU     96(CX), X3
+	VINSERTI128 $0x01, 109(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VMOVNTDQ    Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+128, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels4ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·pixels4ToF16AVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant30<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  512(AX)
+	PREFETCHT0  576(AX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 13(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     32(CX), X5
+	VINSERTI128 $0x01, 45(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, (AX)
+	VMOVDQU     64(CX), X3
+	VINSERTI128 $0x01, 77(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     96(CX), X5
+	VINSERTI128 $0x01, 109(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, 32(AX)
+	VMOVDQU     128(CX), X3
+	VINSERTI128 $0x01, 141(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     160(CX), X5
+	VINSERTI128 $0x01, 173(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, 64(AX)
+	VMOVDQU     192(CX), X3
+	VINSERTI128 $0x01, 205(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     224(CX), X5
+	VINSERTI128 $0x01, 237(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVDQU     Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+256, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
+// func pixels4ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·pixels4ToF16StreamedAVX2(SB), NOSPLIT, $0-40
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         masks+32(FP), DX
+	VBROADCASTSS (DX), Y0
+	VBROADCASTSS 4(DX), Y1
+	VMOVDQU      constant30<>+0(SB), Y2
+	MOVQ         blocks+16(FP), DX
+
+block:
+	PREFETCHT0  2048(CX)
+	PREFETCHT0  2112(CX)
+	PREFETCHT0  2176(CX)
+	PREFETCHT0  2240(CX)
+	VMOVDQU     (CX), X3
+	VINSERTI128 $0x01, 13(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     32(CX), X5
+	VINSERTI128 $0x01, 45(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, (AX)
+	VMOVDQU     64(CX), X3
+	VINSERTI128 $0x01, 77(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     96(CX), X5
+	VINSERTI128 $0x01, 109(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, 32(AX)
+	VMOVDQU     128(CX), X3
+	VINSERTI128 $0x01, 141(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     160(CX), X5
+	VINSERTI128 $0x01, 173(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, 64(AX)
+	VMOVDQU     192(CX), X3
+	VINSERTI128 $0x01, 205(CX), Y3, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X3
+	VMOVDQU     224(CX), X5
+	VINSERTI128 $0x01, 237(CX), Y5, Y4
+	VPSHUFB     Y2, Y4, Y4
+	VCVTDQ2PS   Y4, Y4
+	VMULPS      Y0, Y4, Y4
+	VADDPS      Y1, Y4, Y4
+	VCVTPS2PH   $0x00, Y4, X4
+	VINSERTI128 $0x01, X4, Y3, Y4
+	VMOVNTDQ    Y4, 96(AX)
+	ADDQ        $+128, AX
+	ADDQ        $+256, CX
+	DECQ        DX
+	JNZ         block
+	VZEROUPPER
+	RET
+
 // func outside64AVX2(src *byte, blocks int, lo uint64, hi uint64) bool
 // Requires: AVX, AVX2, MMX+
 TEXT ·outside64AVX2(SB), NOSPLIT, $0-33
@@ -5030,7 +6256,7 @@ TEXT ·outside64AVX2(SB), NOSPLIT, $0-33
 	MOVQ         hi+24(FP), CX
 	VMOVQ        CX, X1
 	VPBROADCASTQ X1, Y1
-	VPBROADCASTD constant27<>+0(SB), Y2
+	VPBROADCASTD constant31<>+0(SB), Y2
 	MOVQ         blocks+8(FP), CX
 
 block:
@@ -5065,8 +6291,8 @@ block:
 	VZEROUPPER
 	RET
 
-DATA constant27<>+0(SB)/4, $0x00000000
-GLOBL constant27<>(SB), RODATA|NOPTR, $4
+DATA constant31<>+0(SB)/4, $0x00000000
+GLOBL constant31<>(SB), RODATA|NOPTR, $4
 
 // func outsideF32AVX2(src *byte, blocks int, lo uint64, hi uint64) bool
 // Requires: AVX, AVX2, MMX+
@@ -5078,7 +6304,7 @@ TEXT ·outsideF32AVX2(SB), NOSPLIT, $0-33
 	MOVQ         hi+24(FP), CX
 	VMOVQ        CX, X1
 	VPBROADCASTD X1, Y1
-	VPBROADCASTD constant27<>+0(SB), Y2
+	VPBROADCASTD constant31<>+0(SB), Y2
 	MOVQ         blocks+8(FP), CX
 
 block:

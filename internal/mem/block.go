@@ -92,6 +92,8 @@ const (
 	locationBits flags = 3
 	readOnly     flags = 1 << 2
 	borrowed     flags = 1 << 3 // Free does nothing
+	file         flags = 1 << 4 // the origin has a Verify
+	goBools      flags = 1 << 5 // the memory is a Go slice of bools
 )
 
 // Generation returns the current generation of b, for its owner to build refs with.

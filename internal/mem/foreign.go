@@ -19,6 +19,9 @@ func Foreign(origin *Origin, region Region, size int, release func()) (r Ref) {
 	f.Owner, f.Origin = f, origin
 	origin.Lo, origin.Hi, origin.outside = region.Start(), region.Start()+uintptr(size), true
 	r.Set(&f.Block, 0, &region, size)
+	if origin.Verify != nil {
+		r.flags |= file
+	}
 	return r
 }
 

@@ -119,6 +119,15 @@ func (r *Ref) IsReadOnly() bool { return r.flags&readOnly != 0 }
 // SetReadOnly refuses writes through r.
 func (r *Ref) SetReadOnly() { r.flags |= readOnly }
 
+// IsFile reports whether the memory is a mapped file's, whose origin has a Verify.
+func (r *Ref) IsFile() bool { return r.flags&file != 0 }
+
+// IsGoBools reports whether the memory is a Go slice of bools.
+func (r *Ref) IsGoBools() bool { return r.flags&goBools != 0 }
+
+// SetGoBools says that the memory is a Go slice of bools.
+func (r *Ref) SetGoBools() { r.flags |= goBools }
+
 // IsBorrowed reports whether Free does nothing.
 func (r *Ref) IsBorrowed() bool { return r.block == nil || r.flags&borrowed != 0 }
 

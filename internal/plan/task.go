@@ -205,3 +205,24 @@ func (t *Task) Piece(c *Chunks, i int, piece *Task) {
 		outer /= n
 	}
 }
+
+// Halve turns a task in normal form that moves a 4-bit type into one that moves bytes. If that would split a byte, it
+// changes nothing and reports false.
+func (t *Task) Halve() bool {
+	p := &t.Plan
+	run, odd := &p.Axes[p.Rank-1], p.Dst|p.Src
+	for _, a := range p.Axes[:p.Rank-1] {
+		odd |= a.Dst | a.Src
+	}
+	if (odd|run.Len)&1 != 0 || run.Dst != 1 || run.Src != 1 || t.listed(p.Rank-1) {
+		return false
+	}
+	p.Dst, p.Src, run.Len = p.Dst/2, p.Src/2, run.Len/2
+	for k := range p.Axes[:p.Rank-1] {
+		p.Axes[k].Dst /= 2
+		p.Axes[k].Src /= 2
+	}
+	t.To, t.From = dtype.U8, dtype.U8
+	t.Normalize()
+	return true
+}

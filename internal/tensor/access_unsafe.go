@@ -3,7 +3,6 @@ package tensor
 import (
 	"context"
 	"fmt"
-	"io"
 	"runtime/debug"
 	"unsafe"
 
@@ -72,13 +71,24 @@ func Load[T dtype.Element](t *Value, index []int) (x T, err error) {
 		return x, err
 	}
 	defer t.catch(trap(), &err)
-	if t.dtype == dtype.Bool {
+	x = load[T](p, t.dtype)
+	return x, t.checkRead()
+}
+
+func load[T dtype.Element](p unsafe.Pointer, dt dtype.DType) T {
+	if dt == dtype.Bool {
 		truth := *(*uint8)(p) != 0 // Go's bool may be only 0 or 1
-		x = *(*T)(unsafe.Pointer(&truth))
-	} else {
-		x = *(*T)(p)
+		return *(*T)(unsafe.Pointer(&truth))
 	}
-	return x, t.ref.Check() // had it been freed meanwhile, x would be the next owner's
+	return *(*T)(p)
+}
+
+// checkRead follows a read that took no hold. Had t been freed meanwhile, the value would be the next owner's.
+func (t *Value) checkRead() error {
+	if t.ref.IsFile() {
+		return t.verifyUnheld()
+	}
+	return t.ref.Check()
 }
 
 // Store writes an element. T must be of t's dtype.
@@ -100,8 +110,10 @@ func (t *Value) Unpack(index []int) (x float32, err error) {
 	}
 	defer t.catch(trap(), &err)
 	nibble := *(*uint8)(p) >> (at % 2 * 4)
-	one := plan.Plan{Rank: 1, Axes: [plan.MaxRank]plan.Axis{{Len: 1, Dst: 1, Src: 1}}}
-	err = hostcopy.Convert(unsafe.Pointer(&x), dtype.F32, unsafe.Pointer(&nibble), t.dtype, &one)
+	if err := t.checkRead(); err != nil {
+		return 0, err
+	}
+	err = hostcopy.Run(unsafe.Pointer(&x), unsafe.Pointer(&nibble), &plan.Task{To: dtype.F32, From: t.dtype})
 	return x, err
 }
 
@@ -128,6 +140,9 @@ func (t *Value) Bytes(mode mem.Mode, gaps bool) ([]byte, error) {
 	if lo == hi {
 		return []byte{}, nil
 	}
+	if err := t.checkRead(); err != nil {
+		return nil, err
+	}
 	return t.ref.Bytes()[t.bytes(lo):t.bytes(hi):t.bytes(hi)], nil
 }
 
@@ -140,12 +155,34 @@ func Slice[T dtype.Element](t *Value, mode mem.Mode, gaps bool) ([]T, error) {
 	if len(raw) == 0 {
 		return []T{}, nil
 	}
+	if t.dtype == dtype.Bool {
+		if err := t.ensureBools(mode); err != nil {
+			return nil, err
+		}
+	}
 	var x T
-	p := unsafe.Pointer(unsafe.SliceData(raw))
+	p := start(raw)
 	if uintptr(p)%unsafe.Alignof(x) != 0 {
 		return nil, fmt.Errorf("address %#x is no multiple of %d, as a slice of %s must be: %w", uintptr(p), unsafe.Alignof(x), t.dtype, ErrAlignment)
 	}
 	return unsafe.Slice((*T)(p), len(raw)/int(unsafe.Sizeof(x))), nil
+}
+
+// ensureBools comes before t's bytes are handed out as Go's bools. It makes each 0 or 1, or fails if it may not write.
+func (t *Value) ensureBools(mode mem.Mode) error {
+	if err := t.ref.Hold(); err != nil {
+		return err
+	}
+	defer t.ref.Drop()
+	var p plan.Plan
+	if p.Make(&t.layout, &t.layout); mode != mem.Read {
+		return hostcopy.MakeBools(t.ref.Pointer(), &p)
+	}
+	valid, err := hostcopy.AreBools(t.ref.Pointer(), &p)
+	if err == nil && !valid {
+		return fmt.Errorf("%s has bytes other than 0 and 1, which a Go bool cannot hold; a copy of it has none: %w", t.Describe(), hostcopy.ErrRange)
+	}
+	return err
 }
 
 // Unmanaged returns a Go slice as a buffer.
@@ -153,49 +190,9 @@ func Unmanaged[T dtype.Element | ~int8 | ~int16 | ~uint8 | ~uint16](data []T) me
 	if len(data) == 0 {
 		return mem.Ref{}
 	}
-	return mem.Unmanaged(unsafe.Pointer(&data[0]), len(data)*int(unsafe.Sizeof(data[0])))
-}
-
-// WriteTo writes t's elements to w in row-major order. They pass through a bounded buffer, so that w sees no memory
-// that it could keep past a Free, or fault on.
-func (t *Value) WriteTo(w io.Writer) (written int64, err error) {
-	const limit = 1 << 16
-	if err := t.ready(mem.Read); err != nil || t.layout.Len() == 0 {
-		return 0, err
+	r := mem.Unmanaged(unsafe.Pointer(&data[0]), len(data)*int(unsafe.Sizeof(data[0])))
+	if _, bools := any((*T)(nil)).(*bool); bools {
+		r.SetGoBools()
 	}
-	var whole, piece, in, out plan.Plan
-	dense := shape.Dense(t.layout.Shape())
-	whole.Make(&dense, &t.layout)
-	chunks := whole.Chunks(limit)
-	buffer := make([]byte, t.bytes(chunks.Largest()))
-	for chunks.Next(&piece) {
-		piece.Split(&in, &out)
-		if err := t.gather(buffer, &in); err != nil {
-			return written, err
-		}
-		size := t.bytes(piece.Len())
-		n, err := w.Write(buffer[:size])
-		written += int64(n)
-		if err == nil && n < size {
-			err = io.ErrShortWrite
-		}
-		if err != nil {
-			return written, err
-		}
-	}
-	return written, nil
-}
-
-func (t *Value) gather(buffer []byte, p *plan.Plan) error {
-	if err := t.ref.Hold(); err != nil {
-		return err
-	}
-	defer t.ref.Drop()
-	if err := t.Await(context.Background(), mem.Read, nil); err != nil {
-		return err
-	}
-	if err := Move(unsafe.Pointer(unsafe.SliceData(buffer)), t.dtype, t.ref.Pointer(), t.dtype, p); err != nil {
-		return err
-	}
-	return t.Verify()
+	return r
 }

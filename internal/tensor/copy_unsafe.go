@@ -2,7 +2,6 @@ package tensor
 
 import (
 	"context"
-	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/hostcopy"
@@ -11,182 +10,121 @@ import (
 	"github.com/tensormem/tensormem/shape"
 )
 
-// Copy copies src to dst on the host. It converts if asked, and then also makes every bool 0 or 1.
+// Every use of a tensor's pointer in this file relies on T1.
+
+// Copy copies src to dst on the host. Only its waits end with the context: once it has begun to write, it finishes.
 func Copy(dst *Value, src *Padded, o *Options) error {
+	var c Checked
+	if err := c.Check(dst, src, o); err != nil {
+		return err
+	}
+	defer c.Release()
 	from := &src.valid
-	if err := CheckCopy(dst, src, o.Convert); err != nil {
-		return err
-	}
-	if err := dst.CheckHost(); err != nil {
-		return err
-	}
-	if err := from.CheckHost(); err != nil {
-		return err
-	}
-	if err := dst.ref.Hold(); err != nil {
+	if err := dst.holdOnHost(); err != nil {
 		return err
 	}
 	defer dst.ref.Drop()
-	if err := from.ref.Hold(); err != nil {
+	if err := from.holdOnHost(); err != nil {
 		return err
 	}
 	defer from.ref.Drop()
-	return copyHeld(o.Context(), dst, src)
+	return c.copyHeld(o.Context(), dst, from)
 }
 
-func copyHeld(ctx context.Context, dst *Value, src *Padded) error {
-	from := &src.valid
-	var room Value
-	corner := src.Corner(dst, &room)
-	written := src.Written(dst, corner)
-	if err := from.Await(ctx, mem.Read, nil); err != nil {
-		return Interrupted(err, false)
-	}
-	if err := written.Await(ctx, mem.Overwrite, nil); err != nil {
-		return Interrupted(err, false)
-	}
-	if err := from.CheckValues(dst.dtype); err != nil {
+func (t *Value) holdOnHost() error {
+	if err := t.CheckHost(); err != nil {
 		return err
 	}
-	err := assign(corner, from)
-	if err == nil {
-		err = from.Verify()
+	return t.ref.Hold()
+}
+
+func (c *Checked) copyHeld(ctx context.Context, dst, src *Value) error {
+	var room Value
+	written, part := c.Written(dst, &room)
+	var err error
+	if !c.Empty() {
+		read := c.SrcPart()
+		err = src.Await(ctx, mem.Read, &read)
 	}
 	if err == nil {
-		err = src.MakeTail(dst)
+		err = written.Await(ctx, mem.Overwrite, &part)
 	}
-	written.Settle(err, nil)
+	if err == nil && !c.Empty() {
+		err = src.CheckValues(ctx, &c.Task)
+	}
+	if err != nil {
+		return Interrupted(err, false)
+	}
+	if !c.Empty() {
+		err = c.copyCorner(ctx, dst, src)
+	}
+	if err == nil {
+		err = c.MakeTail(dst)
+	}
+	written.Settle(err, &part)
 	return Interrupted(err, true)
 }
 
-// Fill sets every element of dst to x, converted if dst has another dtype.
-func Fill[T dtype.Element](dst *Value, x T) error {
-	var value scalar
-	*(*T)(unsafe.Pointer(&value)) = x
-	room := borrowScalar(value)
-	defer room.giveBack()
-	src := Padded{valid: Value{ref: mem.Unmanaged(unsafe.Pointer(room), int(unsafe.Sizeof(x))), dtype: dtype.Of[T]()}}
-	if err := src.valid.layout.Broadcast(dst.layout.Shape().Dims()...); err != nil {
+func (c *Checked) copyCorner(ctx context.Context, dst, src *Value) error {
+	if !c.Overlaps(dst, src) {
+		return src.Read(ctx, dst.ref.Pointer(), &c.Task)
+	}
+	t := c.Task
+	if t.Normalize(); t.Plan.IsRun() && !t.Picks() && !t.Converts() && dst.Plain() {
+		return dst.slide(t.Plan.Dst, src, t.Plan.Src, t.Plan.Len())
+	}
+	var in, out plan.Task
+	t.Split(&in, &out, true)
+	between := start(resize(&c.workspace().between, dst.bytes(in.Plan.Len())))
+	if err := src.Read(ctx, between, &in); err != nil {
 		return err
 	}
-	return Copy(dst, &src, &Options{Convert: dst.dtype != src.valid.dtype})
+	return hostcopy.Run(dst.ref.Pointer(), between, &out)
 }
 
-// Verify fails if what was just read from t, which the caller holds, may not have been its contents.
-func (t *Value) Verify() error {
-	if b := t.ref.Block(); b != nil && b.Origin.Verify != nil && t.layout.Len() > 0 {
-		_, end := t.Span()
-		return b.Origin.Verify(end)
-	}
-	return nil
-}
-
-// CheckValues fails if an element of t, which is on the host and ready to read, has no counterpart in another dtype.
-func (t *Value) CheckValues(to dtype.DType) error {
-	if to == t.dtype || t.layout.Len() == 0 || !hostcopy.CanFail(to, t.dtype) {
-		return nil
-	}
-	var p plan.Plan
-	dense := shape.Dense(t.layout.Shape())
-	p.Make(&dense, &t.layout)
-	return hostcopy.Check(to, t.ref.Pointer(), t.dtype, &p)
-}
-
-// smallCopy is the most bytes for which planning a contiguous copy costs a noticeable share of it.
-const smallCopy = 16 << 10
-
-// assign relies on T1 of both sides, as does every use of their pointers in this file.
-func assign(dst, src *Value) error {
-	if dst.layout.Len() == 0 {
-		return nil
-	}
-	if dst.dtype == src.dtype && dst.Size() <= smallCopy && dst.layout.IsContiguous() && src.layout.IsContiguous() {
-		return dst.slide(dst.layout.Offset(), src, src.layout.Offset())
-	}
-	var p plan.Plan
-	p.Make(&dst.layout, &src.layout)
-	if !Overlap(dst, src) {
-		return Move(dst.ref.Pointer(), dst.dtype, src.ref.Pointer(), src.dtype, &p)
-	}
-	if dst.dtype == src.dtype && p.IsRun() {
-		return dst.slide(p.Dst, src, p.Src)
-	}
-	var in, out plan.Plan
-	p.Split(&in, &out)
-	between := unsafe.Pointer(unsafe.SliceData(make([]byte, dst.Size())))
-	if err := Move(between, dst.dtype, src.ref.Pointer(), src.dtype, &in); err != nil {
-		return err
-	}
-	return Move(dst.ref.Pointer(), dst.dtype, between, dst.dtype, &out)
-}
-
-// slide copies one run of elements onto another, which it may overlap.
-func (t *Value) slide(to int, src *Value, from int) (err error) {
+// slide copies a run of n elements onto another, which it may overlap. They are made of whole bytes.
+func (t *Value) slide(to int, src *Value, from, n int) (err error) {
 	defer t.catch(trap(), &err)
-	copy(t.ref.Bytes()[t.bytes(to):][:t.Size()], src.ref.Bytes()[t.bytes(from):])
+	size := t.dtype.Bits() / 8
+	copy(t.ref.Bytes()[to*size:][:n*size], src.ref.Bytes()[from*size:])
 	return nil
 }
 
-// Move carries out a normal plan between host buffers that do not overlap, converting if the dtypes differ.
-func Move(dst unsafe.Pointer, to dtype.DType, src unsafe.Pointer, from dtype.DType, p *plan.Plan) error {
-	if to != from {
-		return hostcopy.Convert(dst, to, src, from, p)
+// CopySmall does a copy with no options if it is short, contiguous and free of every complication, for which planning
+// would cost more than copying. Otherwise it does nothing, and the caller goes on to Copy.
+func CopySmall(dst, src *Value) (done bool, err error) {
+	const most = 16 << 10 // bytes
+	n := dst.layout.Len()
+	if dst.dtype != src.dtype || !dst.Plain() || dst.dtype == dtype.Bool || n == 0 || n*(dst.dtype.Bits()/8) > most ||
+		dst.ref.IsReadOnly() || src.ref.IsFile() || dst.ref.Pointer() == nil || src.ref.Pointer() == nil ||
+		!sameAndContiguous(&dst.layout, &src.layout) || !dst.ref.Quiet() || !src.ref.Quiet() {
+		return false, nil
 	}
-	if to.IsPacked() {
-		bytes := *p
-		bytes.Halve()
-		return hostcopy.Copy(dst, src, &bytes, 1)
+	if dst.ref.Hold() != nil {
+		return false, nil
 	}
-	return hostcopy.Copy(dst, src, p, to.Bits()/8)
+	if done = src.ref.Hold() == nil; done {
+		if err = dst.slide(dst.layout.Offset(), src, src.layout.Offset(), n); err != nil {
+			dst.Settle(err, nil)
+			err = Interrupted(err, true)
+		}
+		src.ref.Drop()
+	}
+	dst.ref.Drop()
+	return done, err
 }
 
-// zero is an element of any dtype with no bit set.
-var zero [2]uint64
-
-// MakeTail writes p's tail into dst, which is on the host, ready to write, and has its corner.
-func (p *Padded) MakeTail(dst *Value) error {
-	if !p.padded {
-		return nil
+func sameAndContiguous(a, b *shape.Layout) bool {
+	if a.Rank() != b.Rank() {
+		return false
 	}
-	var box, edge shape.Layout
-	var runs plan.Plan
-	for axis := dst.layout.Rank() - 1; axis >= 0; axis-- {
-		if !p.TailPart(dst, axis, &box, &edge) {
-			continue
+	for k, next := a.Rank()-1, 1; k >= 0; k-- {
+		n, aStride := a.Axis(k)
+		m, bStride := b.Axis(k)
+		if n != m || n != 1 && (aStride != next || bStride != next) {
+			return false
 		}
-		from := dst.ref.Pointer()
-		if p.tail == Zero {
-			from, edge = unsafe.Pointer(&zero), shape.Layout{} // a scalar's strides are all 0
-		}
-		runs.Make(&box, &edge)
-		if err := Move(dst.ref.Pointer(), dst.dtype, from, dst.dtype, &runs); err != nil {
-			return err
-		}
+		next *= n
 	}
-	return nil
-}
-
-// SetBytes sets the first size bytes of a fresh buffer, in any location.
-func SetBytes(r *mem.Ref, size int, value byte) error {
-	if err := r.Hold(); err != nil {
-		return err
-	}
-	defer r.Drop()
-	switch {
-	case size == 0:
-	case r.Location() == mem.Device:
-		if fill := r.Block().Origin.Fill; fill != nil {
-			return fill(r.Borrow(0, size), value)
-		}
-		return errNoFill
-	case value == 0:
-		clear(r.Bytes()[:size])
-	default:
-		b := r.Bytes()[:size]
-		b[0] = value
-		for set := 1; set < size; {
-			set += copy(b[set:], b[:set])
-		}
-	}
-	return nil
+	return true
 }

@@ -18,7 +18,7 @@ func (t *Value) Reinterpret(dt dtype.DType) error {
 	}
 	from, to := t.dtype.Bits(), dt.Bits()
 	if from == to {
-		t.dtype = dt
+		t.setDType(dt)
 		return nil
 	}
 	l, last, empty := &t.layout, t.layout.Rank()-1, t.layout.Len() == 0

@@ -4,14 +4,37 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/hostcopy"
+	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/race"
 )
 
-// scalar is room for one element of any dtype. A kernel's source escapes, so it cannot be on the stack.
+// scalar is room for one element of any dtype. The source of a copy escapes, so it cannot be on the stack.
 //
 // The race detector is shown neither the pool, which would order two fills and so hide a race between them, nor the writes
 // that the pool orders.
 type scalar [2]uint64
+
+func scalarOf[T dtype.Element](x T) (s scalar) {
+	*(*T)(unsafe.Pointer(&s)) = x
+	return s
+}
+
+// convert changes the dtype of s. A 4-bit result is in both halves of the first byte.
+func (s *scalar) convert(to, from dtype.DType, truncate bool) error {
+	t := plan.Task{To: to, From: from, Truncate: truncate}
+	t.Plan.Rank, t.Plan.Axes[0] = 1, plan.Axis{Len: 1, Dst: 1}
+	if err := hostcopy.Check(unsafe.Pointer(s), &t); err != nil {
+		return err
+	}
+	old := borrowScalar(*s)
+	defer old.giveBack()
+	if to.IsPacked() {
+		t.Plan.Axes[0].Len = 2
+	}
+	return hostcopy.Run(unsafe.Pointer(s), unsafe.Pointer(old), &t)
+}
 
 var scalars sync.Pool
 

@@ -28,7 +28,7 @@ var errZero = fmt.Errorf("the zero Tensor or View has no memory and no dtype: %w
 //	T1. The layout's span, in bytes of the dtype, lies within the buffer.
 //	T2. The size of its elements in bytes fits an int.
 //	T3. A view of a 4-bit type is made of dense runs of whole bytes. One that is a single run may end inside a byte,
-//	    whose other half then belongs to no element of any view.
+//	    whose other half it never changes.
 //
 // Bind establishes them, and derivations keep T1 through L2.
 type Value struct {
@@ -86,11 +86,18 @@ func (t *Value) Bind(ref mem.Ref, dt dtype.DType) error {
 	if need > ref.Size() {
 		return fmt.Errorf("%s%s needs %d bytes, and %d were given: %w", dt, t.layout.String(), need, ref.Size(), ErrTooSmall)
 	}
-	t.ref, t.dtype = ref, dt
-	if dt.IsPacked() {
+	t.ref = ref
+	if t.setDType(dt); dt.IsPacked() {
 		return t.checkPacked(end)
 	}
 	return nil
+}
+
+// setDType keeps other dtypes from writing to a Go slice of bools, whose bytes may be only 0 or 1.
+func (t *Value) setDType(dt dtype.DType) {
+	if t.dtype = dt; t.ref.IsGoBools() && dt != dtype.Bool {
+		t.ref.SetReadOnly()
+	}
 }
 
 // BindDense is Bind for a caller that has found the dense layout, from position 0, to fit the buffer.

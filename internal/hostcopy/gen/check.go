@@ -6,7 +6,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// checks emits the kernels that look for a value outside two bounds, which come as the bits of the values' own type.
+// checks emits the routines that look for a value outside two bounds, which come as the bits of the values' own type.
 func checks() {
 	const w = avx2
 	// The range is a power of two long, so a value outside it has a stray bit once the lower bound is taken away.
@@ -19,7 +19,7 @@ func checks() {
 	})
 }
 
-// scan emits a kernel that reports whether strays sets any bit, over blocks of two lines.
+// scan emits a routine that reports whether strays sets any bit, over blocks of two lines.
 func scan(name string, broadcast instruction, strays func(x, lo, hi reg.VecVirtual) reg.VecVirtual) {
 	const w, step = avx2, 2 * line
 	function(name+w.String(), "func(src *byte, blocks int, lo, hi uint64) bool")

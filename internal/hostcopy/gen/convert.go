@@ -22,9 +22,14 @@ func conversions() {
 	conversion("u8ToF32", avx2, 4, 1, widenU8)
 	conversion("i64ToI32", avx2, 4, 8, narrowI64)
 	conversion("f64ToF32", avx2, 4, 8, narrowF64)
-	conversion("f32ToI32", avx2, 4, 4, roundToI32)
-	conversion("f32ToI8", avx2, 1, 4, roundToBytes(build.VPACKSSWB))
-	conversion("f32ToU8", avx2, 1, 4, roundToBytes(build.VPACKUSWB))
+	conversion("u8ToBool", avx2, 1, 1, clampToBool)
+	// The first relies on the rounding mode that Go's ABI fixes: to nearest even.
+	for i, round := range []instruction{build.VCVTPS2DQ, build.VCVTTPS2DQ} {
+		name := []string{"f32To", "f32TruncatedTo"}[i]
+		conversion(name+"I32", avx2, 4, 4, toI32(round))
+		conversion(name+"I8", avx2, 1, 4, toBytes(round, build.VPACKSSWB))
+		conversion(name+"U8", avx2, 1, 4, toBytes(round, build.VPACKUSWB))
+	}
 	for _, w := range []width{avx2, avx512} {
 		conversion("f32ToBF16", w, 2, 4, narrowBF16)
 		conversion("f32ToE4M3", w, 1, 4, e4m3.narrow)
@@ -34,16 +39,13 @@ func conversions() {
 	}
 }
 
-// conversion emits a kernel whose blocks write two lines.
+// conversion emits a routine whose blocks write two lines.
 func conversion(name string, w width, dstSize, srcSize int, c converter) {
 	const step = 2 * line
 	linear(name, w, step, step*srcSize/dstSize, func(b block) func() {
 		convert := c(w)
 		return func() {
-			// Stores fetch their lines one at a time, unless those are asked for early.
-			for i := 0; i < step && !b.streamed; i += line {
-				build.PREFETCHT0(at(b.dst).Offset(lookahead/4 + i))
-			}
+			b.prefetchDst(step)
 			for i := range step / int(w) {
 				b.store(convert(at(b.src).Offset(i*int(w)*srcSize/dstSize)), b.out(i))
 			}
@@ -196,14 +198,20 @@ func widenU8(w width) func(operand.Mem) reg.VecVirtual {
 	return func(m operand.Mem) reg.VecVirtual { return w.do(build.VCVTDQ2PS, w.do(build.VPMOVZXBD, m)) }
 }
 
-// roundToI32 relies on the rounding mode that Go's ABI fixes: to nearest even.
-func roundToI32(w width) func(operand.Mem) reg.VecVirtual {
-	return func(m operand.Mem) reg.VecVirtual { return w.do(build.VCVTPS2DQ, m) }
+func clampToBool(w width) func(operand.Mem) reg.VecVirtual {
+	ones := w.splat(0x01010101)
+	return func(m operand.Mem) reg.VecVirtual { return w.do(build.VPMINUB, m, ones) }
 }
 
-func roundToBytes(pack instruction) converter {
+func toI32(round instruction) converter {
 	return func(w width) func(operand.Mem) reg.VecVirtual {
-		round, unweave := roundToI32(w), w.unweave(4)
+		return func(m operand.Mem) reg.VecVirtual { return w.do(round, m) }
+	}
+}
+
+func toBytes(rounding, pack instruction) converter {
+	return func(w width) func(operand.Mem) reg.VecVirtual {
+		round, unweave := toI32(rounding)(w), w.unweave(4)
 		words := func(m operand.Mem) reg.VecVirtual {
 			return w.do(build.VPACKSSDW, round(m.Offset(int(w))), round(m))
 		}

@@ -6,11 +6,11 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// lookahead is how many bytes ahead a streamed kernel asks for its source. A prefetch never faults, so it may point
+// lookahead is how many bytes ahead a streamed routine asks for its source. A prefetch never faults, so it may point
 // anywhere.
 const lookahead = 2048
 
-// block is one pass through the loop of a linear kernel.
+// block is one pass through the loop of a linear routine.
 type block struct {
 	width
 	dst, src reg.Register
@@ -18,7 +18,7 @@ type block struct {
 	srcStep  int
 }
 
-// linear emits the cached and the streamed form of a kernel that advances by dstStep and srcStep bytes a block.
+// linear emits the cached and the streamed form of a routine that advances by dstStep and srcStep bytes a block.
 // prepare emits what precedes the loop, and returns the emitter of its body.
 func linear(name string, w width, dstStep, srcStep int, prepare func(b block) func()) {
 	for _, suffix := range []string{"", "Streamed"} {
@@ -44,6 +44,13 @@ func (b block) prefetch(plane operand.Mem) {
 		} else {
 			build.PREFETCHT0(plane.Offset(-lookahead - i))
 		}
+	}
+}
+
+// prefetchDst asks early for size bytes of a cached destination, whose stores would fetch their lines one at a time.
+func (b block) prefetchDst(size int) {
+	for i := 0; i < size && !b.streamed; i += line {
+		build.PREFETCHT0(at(b.dst).Offset(lookahead/4 + i))
 	}
 }
 

@@ -26,6 +26,7 @@ func main() {
 	shuffles()
 	planes()
 	conversions()
+	affines()
 	checks()
 	build.Generate()
 

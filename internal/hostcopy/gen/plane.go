@@ -11,7 +11,7 @@ import (
 
 const planar = "func(dst, src *byte, dstStride, srcStride, rows, width int)"
 
-// planes emits the kernels that work on two axes.
+// planes emits the routines that work on two axes.
 func planes() {
 	transpose(1, build.VPUNPCKLBW, build.VPUNPCKHBW)
 	transpose(2, build.VPUNPCKLWD, build.VPUNPCKHWD)
@@ -20,6 +20,7 @@ func planes() {
 	copyRows()
 	streamRows()
 	packRows()
+	pickRows()
 	prefetch()
 
 	build.TEXT("fence", build.NOSPLIT, "func()")
@@ -226,4 +227,40 @@ func prefetch() {
 		build.ADDQ(operand.U8(line), src)
 	})
 	build.RET()
+}
+
+// pickRows copies rows of a line or more by two lists of indices. The CPU cannot foresee where they lead, so each row
+// asks for one that is soon to come.
+func pickRows() {
+	const rowsAhead = 8
+	function("pickRows"+avx2.String(), "func(dst, src *byte, dstStride, srcStride, rows, width int, dstIndex, srcIndex *int)")
+	lastRow, last, k := param("rows"), param("width"), build.GP64()
+	build.DECQ(lastRow)
+	build.SUBQ(operand.U8(line), last)
+	labels := 0
+	row := func(side string, k reg.Register) reg.Register {
+		labels++
+		list, i, counted := param(side+"Index"), clone(k), fmt.Sprint("counted", labels)
+		build.TESTQ(list, list)
+		build.JZ(operand.LabelRef(counted))
+		build.MOVQ(indexed(list, k, 8), i)
+		build.Label(counted)
+		build.IMULQ(param(side+"Stride"), i)
+		build.ADDQ(param(side), i)
+		return i
+	}
+	build.XORL(k.As32(), k.As32())
+	build.Label("row")
+	ahead := address(at(k).Offset(rowsAhead))
+	build.CMPQ(ahead, lastRow)
+	build.CMOVQGT(lastRow, ahead)
+	dst, src, soon := row("dst", k), row("src", k), row("src", ahead)
+	cover("lines", last, line, func(offset reg.Register) {
+		build.PREFETCHT0(indexed(soon, offset, 1))
+		move(line, indexed(dst, offset, 1), indexed(src, offset, 1))
+	})
+	build.INCQ(k)
+	build.CMPQ(k, lastRow)
+	build.JLE(operand.LabelRef("row"))
+	leave()
 }

@@ -10,7 +10,7 @@ import (
 
 const maxChannels = 4
 
-// shuffles emits the linear kernels that move bytes. Each writes whole lines, two vectors at a time.
+// shuffles emits the linear routines that move bytes. Each writes whole lines, two vectors at a time.
 func shuffles() {
 	linear("dense", avx2, line, line, func(b block) func() {
 		return twice(func(i int) { b.store(b.load(b.in(i)), b.out(i)) })

@@ -5,6 +5,7 @@
 package exact
 
 import (
+	"math"
 	"math/big"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -181,3 +182,41 @@ func (f Format) encodePower(x *big.Float) uint64 {
 
 // Same reports whether two codes are equal, or both NaN.
 func (f Format) Same(a, b uint64) bool { return a == b || f.Decode(a) == nil && f.Decode(b) == nil }
+
+// Conversion is a conversion with its options.
+type Conversion struct {
+	To, From      Format
+	Truncate      bool
+	Scaled        bool
+	Scale, Offset float32
+}
+
+// Apply returns the code that a code of the source becomes, and reports false for one that is refused.
+func (c Conversion) Apply(code uint64) (result uint64, ok bool) {
+	if c.To == c.From && c.To.IsFloat() && !c.Scaled {
+		return code, true // nothing is converted, so an infinity does not saturate
+	}
+	x := c.From.Decode(code)
+	if c.Scaled {
+		x = affine(x, c.Scale, c.Offset)
+	}
+	if c.Truncate && c.To.IsInteger() && x != nil && !x.IsInf() {
+		whole, _ := x.Int(nil)
+		x = number().SetInt(whole)
+	}
+	return c.To.Encode(x)
+}
+
+// affine rounds to float32 three times. A float64 holds the product exactly, and has enough bits for the sum to round as if it did too.
+func affine(x *big.Float, scale, offset float32) *big.Float {
+	if x == nil {
+		return nil
+	}
+	near, _ := x.Float32()
+	product := float32(float64(near) * float64(scale))
+	sum := float64(float32(float64(product) + float64(offset)))
+	if math.IsNaN(sum) {
+		return nil
+	}
+	return number().SetFloat64(sum)
+}

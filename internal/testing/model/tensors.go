@@ -111,6 +111,9 @@ func sameTensor(t view.Tensor, l List, memory []byte, readOnly bool) error {
 			want = append(want, memory[at/2:][:max(l.Width/2, 1)]...)
 		}
 	}
+	if l.Width == 1 && len(l.At)%2 == 1 {
+		want[len(want)-1] &= 15 // the other half is not the view's
+	}
 	if !slices.Equal(t.Shape().Dims(), l.Dims) || t.Size() != len(want) || t.IsContiguous() != l.Contiguous() || t.IsReadOnly() != readOnly {
 		return fmt.Errorf("%s has %d bytes and read-only %t, and the model is %+v", t.Layout(), t.Size(), t.IsReadOnly(), l)
 	}

@@ -1,0 +1,129 @@
+package tensor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"unsafe"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/hostcopy"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// Read runs a task from t's buffer into host memory that does not overlap it. Every bulk read of a tensor by the CPU goes
+// through Read or CheckValues. The caller holds t, and has waited for it.
+func (t *Value) Read(_ context.Context, dst unsafe.Pointer, task *plan.Task) error {
+	if err := hostcopy.Run(dst, t.ref.Pointer(), task); err != nil {
+		return err
+	}
+	return t.Verify()
+}
+
+// CheckValues fails if a task would read from t's buffer a value that has no counterpart in the destination's dtype.
+func (t *Value) CheckValues(_ context.Context, task *plan.Task) error {
+	return hostcopy.Check(t.ref.Pointer(), task)
+}
+
+// Verify fails if what was just read from t, which the caller holds, may not have been its contents.
+func (t *Value) Verify() error {
+	if !t.ref.IsFile() || t.layout.Len() == 0 {
+		return nil
+	}
+	_, end := t.Span()
+	return t.ref.Block().Origin.Verify(end)
+}
+
+// verifyUnheld is Verify for a caller that has no hold.
+func (t *Value) verifyUnheld() error {
+	if err := t.ref.Hold(); err != nil {
+		return err
+	}
+	defer t.ref.Drop()
+	return t.Verify()
+}
+
+// eachChunk shows visit t's elements in row-major order, until that returns false. They pass through a bounded buffer,
+// and t is not held during a visit, so that visit can neither keep t's memory past a Free nor fault on it.
+func (t *Value) eachChunk(visit func(elements []byte) bool) error {
+	const limit = 1 << 16
+	if err := t.ready(mem.Read); err != nil || t.layout.Len() == 0 {
+		return err
+	}
+	whole := plan.Task{To: t.dtype, From: t.dtype}
+	dense := shape.Dense(t.layout.Shape())
+	whole.Plan.Make(&dense, &t.layout)
+	chunks := whole.Plan.Chunks(limit)
+	buffer := make([]byte, t.bytes(chunks.Largest()))
+	var piece plan.Task
+	for i := range chunks.Count() {
+		whole.Piece(&chunks, i, &piece)
+		piece.Plan.Dst = 0
+		elements := buffer[:t.bytes(piece.Plan.Len())]
+		elements[len(elements)-1] = 0 // for the half byte after an odd count of 4-bit elements
+		if err := t.readChunk(elements, &piece); err != nil || !visit(elements) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Value) readChunk(buffer []byte, piece *plan.Task) error {
+	if err := t.ref.Hold(); err != nil {
+		return err
+	}
+	defer t.ref.Drop()
+	if err := t.Await(context.Background(), mem.Read, nil); err != nil {
+		return err
+	}
+	return t.Read(context.Background(), start(buffer), piece)
+}
+
+// WriteTo writes t's elements to w in row-major order.
+func (t *Value) WriteTo(w io.Writer) (written int64, err error) {
+	if w == nil {
+		return 0, errNoWriter
+	}
+	unread := t.eachChunk(func(elements []byte) bool {
+		var n int
+		if n, err = w.Write(elements); err == nil && n < len(elements) {
+			err = io.ErrShortWrite
+		}
+		written += int64(n)
+		return err == nil
+	})
+	return written, cmp.Or(err, unread)
+}
+
+var errNoWriter = fmt.Errorf("the writer is nil: %w", mem.ErrInvalid)
+
+// Each shows visit t's elements in row-major order, each read as by Load, until that returns false. T must be of t's dtype.
+func Each[T dtype.Element](t *Value, visit func(T) bool) (err error) {
+	if t.ref.IsFile() {
+		return eachOfFile(t, visit)
+	}
+	err = t.CheckHost()
+	for index := range t.layout.Shape().Indices() {
+		var x T
+		if x, err = Load[T](t, index); err != nil || !visit(x) {
+			break
+		}
+	}
+	return err
+}
+
+// eachOfFile reads ahead, since to verify a file takes a system call.
+func eachOfFile[T dtype.Element](t *Value, visit func(T) bool) (stale error) {
+	err := t.eachChunk(func(elements []byte) bool {
+		for size := t.bytes(1); len(elements) > 0; elements = elements[size:] {
+			if stale = t.ref.Check(); stale != nil || !visit(load[T](start(elements), t.dtype)) {
+				return false
+			}
+		}
+		return true
+	})
+	return cmp.Or(err, stale)
+}

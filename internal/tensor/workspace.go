@@ -1,0 +1,47 @@
+package tensor
+
+import (
+	"sync"
+
+	"github.com/tensormem/tensormem/internal/race"
+)
+
+// workspace is the temporary memory of one copy. It is reused, so that a warm call allocates nothing.
+type workspace struct {
+	to, from []int
+	words    []uint64
+	floats   []float32
+	tail     []byte
+	between  []byte // holds a source that the destination overlaps
+}
+
+// Race builds do without the pool, which would order two copies and so hide a race between them.
+var workspaces sync.Pool
+
+func (c *Checked) workspace() *workspace {
+	if c.room == nil && !race.Enabled {
+		c.room, _ = workspaces.Get().(*workspace)
+	}
+	if c.room == nil {
+		c.room = new(workspace)
+	}
+	return c.room
+}
+
+func (w *workspace) giveBack() {
+	const mostKept = 16 << 20 // bytes; a pool in steady use would keep the largest temporary for ever
+	if cap(w.between) > mostKept {
+		w.between = nil
+	}
+	if !race.Enabled {
+		workspaces.Put(w)
+	}
+}
+
+// resize returns n entries of a list, which it replaces if it is too short. They hold anything, and are never nil.
+func resize[T any](list *[]T, n int) []T {
+	if *list == nil || cap(*list) < n {
+		*list = make([]T, n, max(n, cap(*list)*3/2))
+	}
+	return (*list)[:n]
+}
