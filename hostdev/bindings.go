@@ -1,14 +1,15 @@
 package hostdev
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/tensormem/tensormem/arena"
-	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -27,46 +28,10 @@ var (
 	ErrRequestEnded = errors.New("the request has ended")
 )
 
-var errBindingsClosed = fmt.Errorf("the bindings are %w", arena.ErrClosed)
-
-// Role says which way a binding's data goes.
-type Role uint8
-
-// The roles.
-const (
-	In    Role       = 1 << iota // uploaded before the run
-	Out                          // downloaded after the run; never uploaded or initialised
-	InOut = In | Out             // both, in the same memory
+var (
+	errBindingsClosed = fmt.Errorf("the bindings are %w", arena.ErrClosed)
+	errNoBindings     = fmt.Errorf("the bindings are nil, or were not made by a device: %w", view.ErrInvalid)
 )
-
-// String gives "input", "output" or "in-out".
-func (r Role) String() string {
-	switch r {
-	case In:
-		return "input"
-	case Out:
-		return "output"
-	case InOut:
-		return "in-out"
-	}
-	return fmt.Sprintf("role %d", uint8(r))
-}
-
-// Binding declares one named tensor of a model.
-type Binding struct {
-	Name string
-	Role Role
-	// DType and Max are the element type and the largest shape. A request's shape has the same rank and no longer axis.
-	// With Host or Device they may be left out, and must otherwise agree with those.
-	DType dtype.DType
-	Max   []int
-	// Host and Device are the caller's own tensors, which the bindings never free. A side that is left out is allocated:
-	// pinned on the host, and uninitialised. Device must be contiguous. Host may be pageable, and is then staged. It may
-	// also be strided, and then only its first axis can be shortened.
-	Host, Device view.Tensor
-	// DeviceOnly means that there is no host side, and so no transfer.
-	DeviceOnly bool
-}
 
 // Bindings is the named inputs and outputs of a model, with memory that serves one [Request] after another. Device addresses
 // never change, and a warm request makes no heap allocation.
@@ -74,29 +39,31 @@ type Binding struct {
 // One goroutine at a time may use a Bindings and its requests, though any may close it. To overlap requests, make one for each.
 type Bindings struct {
 	device *Device
-	pinned *arena.Arena
 
-	slots         []*slot
-	named         map[string]*slot
+	claims
 	reads, writes []view.Tensor // the device sides, as Run declares them
-	request       uint64        // numbers the one that may be used
-	results       bool          // some slot may be produced
 	pairs         []pair        // of the latest transfer
 	moving        []*slot       // whose pairs those are
 
-	closed atomic.Bool // set under mu
-	mu     sync.Mutex
-	owned  []view.Buffer
+	// The current request.
+	request uint64 // its number
+	ctx     context.Context
+	refused error // what was wrong with its options
+	results bool  // some slot may be produced
+
+	closed  atomic.Bool // set under mu
+	mu      sync.Mutex
+	sides   []*side // whose memory or alias Close must free
+	zeroing *Stream // for inputs that stay on the device; nil until there is one
 }
 
 // NewBindings returns bindings with these declarations, as by [Bindings.Bind]. They are closed with the device.
 func (d *Device) NewBindings(declared ...Binding) (*Bindings, error) {
-	pinned, err := d.newArena(arena.Options{Name: "bindings"}, view.Pinned)
-	if err != nil {
-		return nil, err
+	b, err := &Bindings{device: d}, d.check()
+	if err == nil {
+		err = d.adopt(b)
 	}
-	b := &Bindings{device: d, pinned: pinned, named: map[string]*slot{}}
-	if err := d.adopt(b); err != nil {
+	if err != nil {
 		return nil, failed("new bindings", err)
 	}
 	if err := b.Bind(declared...); err != nil {
@@ -105,96 +72,186 @@ func (d *Device) NewBindings(declared ...Binding) (*Bindings, error) {
 	return b, nil
 }
 
+func (b *Bindings) check() error {
+	switch {
+	case b == nil || b.device == nil:
+		return errNoBindings
+	case b.closed.Load():
+		return errBindingsClosed
+	}
+	return nil
+}
+
 // Bind adds all of the declarations and ends the current request, or after an error changes nothing.
 //
 // The copies of one call have no order, so memory that two of them would write is refused with [view.ErrOverlap]: no two
 // outputs may overlap on either side, and no input may overlap an uploaded one on the device. Gaps count as overlap. An output
 // may share memory with an input.
 func (b *Bindings) Bind(declared ...Binding) error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed.Load() {
-		return failed("bind", errBindingsClosed)
+	if err := b.check(); err != nil {
+		return failed("bind", err)
 	}
-	all := slices.Clone(b.slots)
-	for _, d := range declared {
-		s, err := newSlot(d, all)
-		if err != nil {
-			return failed(fmt.Sprintf("bind %q", d.Name), err)
-		}
-		all = append(all, s)
+	before := len(b.slots)
+	sides, err := b.prepare(declared)
+	if err == nil {
+		err = failed("bind", b.keep(sides))
 	}
-	added, kept := all[len(b.slots):], len(b.owned)
-	for _, s := range added {
-		err := b.allocate(&s.device, b.device, s)
-		if err == nil && !s.deviceOnly {
-			err = b.allocate(&s.host, b.pinned, s)
-		}
-		if err != nil {
-			b.freeFrom(kept)
-			return failed(fmt.Sprintf("bind %q", s.name), err)
-		}
+	if err != nil {
+		b.keepFirst(before)
+		_ = freeSides(sides) // nothing has used them
+		return err
 	}
-	for _, s := range added {
-		if b.named[s.name] = s; s.role == In {
+	for _, s := range b.slots[before:] {
+		if s.role == In {
 			b.reads = append(b.reads, s.device.whole)
 		} else {
 			b.writes = append(b.writes, s.device.whole)
 		}
 	}
-	b.slots = all
-	b.request++
+	b.endRequest()
 	return nil
 }
 
-// allocate gives a side its memory, unless the caller has. b is locked.
-func (b *Bindings) allocate(to *side, a view.Allocator, s *slot) error {
-	if given(to.whole) {
+// prepare adds the slots, and returns the sides that it has given memory or an alias, also after an error.
+func (b *Bindings) prepare(declared []Binding) (sides []*side, err error) {
+	before := len(b.slots)
+	for k := range declared {
+		s, err := newSlot(&declared[k])
+		if err == nil {
+			err = b.add(s)
+		}
+		if err != nil {
+			return nil, failed(fmt.Sprintf("bind %q", declared[k].Name), err)
+		}
+	}
+	for _, s := range b.slots[before:] {
+		sides = append(sides, &s.device, &s.host)
+		if err := b.equip(s); err != nil {
+			return sides, failed(fmt.Sprintf("bind %q", s.name), err)
+		}
+	}
+	return sides, nil
+}
+
+// equip gives a slot whatever it needs that the caller has not.
+func (b *Bindings) equip(s *slot) error {
+	if err := s.device.open(s, b.device); err != nil {
+		return err
+	}
+	if s.deviceOnly {
+		return cmp.Or(s.checkSides(), b.needZeroing(s))
+	}
+	pinned, err := b.device.bindingsArena()
+	if err == nil {
+		err = s.host.open(s, pinned)
+	}
+	return cmp.Or(err, s.checkSides())
+}
+
+// needZeroing makes a stream if a slot is zeroed on the device. The zeroing waits for the last request's kernels, so on a
+// shared stream it would hold up others.
+func (b *Bindings) needZeroing(s *slot) error {
+	if !s.startsZeroed() || b.zeroing != nil {
 		return nil
 	}
-	t, err := view.UninitTensor(a, s.dtype, s.max.Dims()...)
-	if err == nil {
-		b.owned = append(b.owned, t.Buffer())
-		to.whole, to.owned = lent(t), true
+	zeroing, err := b.device.NewStream()
+	if err != nil {
+		return err
 	}
-	return err
+	b.mu.Lock()
+	closed := b.closed.Load()
+	b.zeroing = zeroing
+	b.mu.Unlock()
+	if closed {
+		return errors.Join(errBindingsClosed, zeroing.Close())
+	}
+	return nil
 }
 
-// freeFrom frees all but the first allocations. b is locked.
-func (b *Bindings) freeFrom(kept int) {
-	for _, buffer := range b.owned[kept:] {
-		_ = buffer.Free() // it fails only if the device was closed meanwhile
+// keep hands sides to Close, unless it is too late for that.
+func (b *Bindings) keep(sides []*side) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed.Load() {
+		return errBindingsClosed
 	}
-	b.owned = slices.Delete(b.owned, kept, len(b.owned))
+	b.sides = append(b.sides, sides...)
+	return nil
 }
 
-// List returns the bindings in the order of their declaration, with every field filled in. Host and Device have the largest
-// shape, and belong to no request: they are for a runtime that takes the addresses once.
+// takeSides undoes every keep.
+func (b *Bindings) takeSides() []*side {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	sides := b.sides
+	b.sides = nil
+	return sides
+}
+
+// freeSides makes their views stale, and returns the unfinished work on host memory that the bindings allocated.
+func freeSides(sides []*side) (pending []mem.Fence) {
+	for _, d := range sides {
+		pending = d.free(pending)
+	}
+	return pending
+}
+
+// endRequest makes the current request and its views stale.
+func (b *Bindings) endRequest() {
+	b.request++
+	if b.ctx == nil && b.refused == nil {
+		return
+	}
+	b.ctx, b.refused, b.results = nil, nil, false
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.closed.Load() { // or else Close is freeing the aliases
+		for _, s := range b.slots {
+			s.endRequest()
+		}
+	}
+}
+
+// List returns the bindings in the order of their declaration, with their dtypes, shapes and tensors filled in. Host and Device
+// have all the room, and belong to no request: they are for a runtime that takes the addresses once.
 func (b *Bindings) List() []Binding {
+	if b == nil {
+		return nil
+	}
 	list := make([]Binding, len(b.slots))
 	for k, s := range b.slots {
-		list[k] = Binding{s.name, s.role, s.dtype, s.max.Dims(), s.host.whole, s.device.whole, s.deviceOnly}
+		list[k] = Binding{
+			Name: s.name, Role: s.role, DType: s.dtype, Host: s.host.whole, Device: s.device.whole, DeviceOnly: s.deviceOnly,
+			Capacity: s.capacity, Uninit: s.uninit, HostAllocator: s.host.allocator, DeviceAllocator: s.device.allocator,
+		}
+		if s.bounded {
+			list[k].Max = s.max.Dims()
+		}
 	}
 	return list
 }
 
 // Clear removes every binding and ends the current request. Views of the memory that was allocated for them go stale.
 func (b *Bindings) Clear() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.freeFrom(0)
-	clear(b.named)
-	b.slots, b.reads, b.writes, b.pairs, b.moving = nil, nil, nil, nil, nil
-	b.request++
+	if b == nil {
+		return
+	}
+	freeSides(b.takeSides())
+	b.claims, b.reads, b.writes, b.pairs, b.moving = claims{}, nil, nil, nil, nil
+	b.endRequest()
 }
 
 // Close frees the memory that the bindings allocated, whose views go stale, and waits for the transfers that use its host
 // side. Closing again does nothing.
 func (b *Bindings) Close() error {
+	if b == nil || b.device == nil {
+		return nil
+	}
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.closed.Store(true)
-	b.freeFrom(0)
+	zeroing := b.zeroing
+	b.mu.Unlock()
+	err := mem.WaitAll(freeSides(b.takeSides()))
 	b.device.forget(b)
-	return failed("close bindings", b.pinned.Close())
+	return errors.Join(failed("close bindings", err), zeroing.Close())
 }

@@ -1,11 +1,13 @@
 package hostdev
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
@@ -13,7 +15,7 @@ import (
 // Request is one use of a [Bindings]: set the inputs, upload, run, download, read the outputs. Outputs are sized at any point
 // before the download. A step that is skipped is an error, so an earlier request's data cannot pass for this one's.
 //
-// It is a plain value, and the zero value has ended. Its views share the bindings' memory, which the next request reuses:
+// It is a plain value, and the zero value has ended. Its views go stale when it ends, since the next request reuses their memory:
 // clone what must outlive it.
 type Request struct {
 	bindings *Bindings
@@ -21,23 +23,27 @@ type Request struct {
 }
 
 // Begin ends the current request and starts another, in which nothing is set. It never waits: program order keeps the new
-// request's data behind the transfers of the old.
-func (b *Bindings) Begin() Request {
-	for _, s := range b.slots {
-		s.forget()
+// request's data behind the transfers of the old. With [view.WithContext], every wait of the request ends with that context.
+func (b *Bindings) Begin(options ...Option) Request {
+	if b == nil {
+		return Request{bindings: new(Bindings)}
 	}
-	b.request, b.results = b.request+1, false
+	b.endRequest()
+	b.ctx, b.refused = contextOf(context.Background(), options)
 	return Request{b, b.request}
 }
 
 func (r Request) check() error {
-	switch {
-	case r.bindings != nil && r.bindings.closed.Load():
-		return errBindingsClosed
-	case r.bindings == nil || r.number != r.bindings.request:
+	if r.bindings == nil {
 		return ErrRequestEnded
 	}
-	return nil
+	if err := r.bindings.check(); err != nil {
+		return err
+	}
+	if r.number != r.bindings.request {
+		return ErrRequestEnded
+	}
+	return r.bindings.refused
 }
 
 // find returns the slot of a name, if it has some of a role.
@@ -56,7 +62,10 @@ func (r Request) find(name string, role Role) (*slot, error) {
 }
 
 // SetInput gives an input or an in-out its shape, and returns the tensor to fill: the start of its host side, or of its device
-// side if it has no other. That is dense unless the caller bound a strided one, and holds whatever the memory held.
+// side if it has no other. That is dense unless the caller bound a strided one.
+//
+// Memory that the bindings allocated starts each request zeroed, unless [Binding.Uninit] is set. So on the host the call waits for
+// the last request's transfers of it, as filling it would. Setting the input again keeps what this request has written.
 func (r Request) SetInput(name string, dims ...int) (view.Tensor, error) {
 	return r.setInput(name, dtype.Invalid, dims)
 }
@@ -75,20 +84,25 @@ func (r Request) setInput(name string, as dtype.DType, dims []int) (view.Tensor,
 	if err != nil {
 		return view.Tensor{}, failed("set input", err)
 	}
+	var in windows
+	input := &in.host
+	if s.deviceOnly {
+		input = &in.device
+	}
 	if as != dtype.Invalid && as != s.dtype {
 		err = fmt.Errorf("it is %s, not %s: %w", s.dtype, as, view.ErrDType)
-	} else {
-		err = s.cut(&s.in, dims)
+	} else if err = s.cut(&in, dims); err == nil {
+		err = s.zeroInput(r.bindings.ctx, input, r.bindings.zeroing)
 	}
 	if err != nil {
 		return view.Tensor{}, failed(fmt.Sprintf("set input %q", name), err)
 	}
-	s.done = s.done&^uploaded | inputSet
-	r.bindings.forgetResults() // they came from other inputs
-	if s.deviceOnly {
-		return s.in.device, nil
+	if s.downloadFailed && s.done&inputSet == 0 {
+		forgetDamage(input)
 	}
-	return s.in.host, nil
+	s.in, s.done = in, s.done&^uploaded|inputSet
+	r.bindings.forgetResults() // they came from other inputs
+	return *input, nil
 }
 
 // forgetResults makes every output wait for another run.
@@ -112,6 +126,9 @@ func (r Request) SetOutput(name string, dims ...int) error {
 	if err := s.cut(&s.out, dims); err != nil {
 		return failed(fmt.Sprintf("set output %q", name), err)
 	}
+	if s.done&lentOut == 0 && !s.carriesOver() {
+		forgetDamage(&s.out.device)
+	}
 	s.done = s.done&^downloaded | outputSet
 	return nil
 }
@@ -126,7 +143,7 @@ func (r Request) Device(name string) (view.Tensor, error) {
 	if err != nil {
 		return view.Tensor{}, failed("device tensor", err)
 	}
-	if s.role != In {
+	if s.done |= lentOut; s.role != In {
 		s.done, r.bindings.results = s.done|produced, true
 	}
 	return s.result().device, nil
@@ -147,7 +164,7 @@ func (r Request) Run(s *Stream, launch func(Launch) error) error {
 			b.forgetResults() // launch may have asked for device tensors
 		}
 	}()
-	if err := s.Run(b.reads, b.writes, launch); err != nil {
+	if err := b.run(s, launch); err != nil {
 		return err
 	}
 	if err := r.check(); err != nil {
@@ -160,12 +177,31 @@ func (r Request) Run(s *Stream, launch func(Launch) error) error {
 	return nil
 }
 
+// run orders the kernels against all the room, of which only this request's inputs must be undamaged.
+func (b *Bindings) run(s *Stream, launch func(Launch) error) error {
+	r := runs.Get().(*run)
+	defer r.release()
+	if err := r.declare(s, b.reads, b.writes); err != nil {
+		return failed("run", err)
+	}
+	for k := range r.uses {
+		r.uses[k].IgnoreDamage = true
+	}
+	for _, o := range b.slots {
+		if input := inside(&o.in.device); o.role&In != 0 && !input.Ref().Sound() {
+			var a mem.Access
+			input.Access(&a, mem.Read, nil)
+			if _, err := a.Conflicts(nil, nil); err != nil {
+				return failed("run", fmt.Errorf("%s %q: %w", o.role, o.name, err))
+			}
+		}
+	}
+	return r.launch(s, launch)
+}
+
 // ready fails unless the request has got as far as a step with every slot that has a role.
 func (r Request) ready(s *Stream, role Role, step steps) error {
-	if s == nil {
-		return errNoStream
-	}
-	if err := r.check(); err != nil {
+	if err := cmp.Or(s.check(), r.check()); err != nil {
 		return err
 	}
 	for _, o := range r.bindings.slots {
@@ -180,20 +216,29 @@ func (r Request) ready(s *Stream, role Role, step steps) error {
 }
 
 // Upload sends every input and in-out in this request's shape, and returns when the data has arrived. All must be set. Those
-// that are dense and pinned share one driver call where [Info].BatchCopies is true, and otherwise take one each.
-func (r Request) Upload(s *Stream) error { return r.transfer(s, driver.HostToDevice, true) }
+// that are dense and pinned share one driver call where [Info].BatchCopies is true, and otherwise take one each. The only
+// option is [view.WithContext], which replaces the request's context for this call.
+func (r Request) Upload(s *Stream, options ...Option) error {
+	return r.transfer(s, options, driver.HostToDevice, true)
+}
 
 // UploadAsync is [Request.Upload], but returns once the copies are queued.
-func (r Request) UploadAsync(s *Stream) error { return r.transfer(s, driver.HostToDevice, false) }
+func (r Request) UploadAsync(s *Stream, options ...Option) error {
+	return r.transfer(s, options, driver.HostToDevice, false)
+}
 
 // Download brings back every output and in-out that has a host side, with driver calls as for [Request.Upload], and returns when
 // the data has arrived. All must be sized.
-func (r Request) Download(s *Stream) error { return r.transfer(s, driver.DeviceToHost, true) }
+func (r Request) Download(s *Stream, options ...Option) error {
+	return r.transfer(s, options, driver.DeviceToHost, true)
+}
 
 // DownloadAsync is [Request.Download], but returns once the copies are queued. Checked access to the outputs waits for them.
-func (r Request) DownloadAsync(s *Stream) error { return r.transfer(s, driver.DeviceToHost, false) }
+func (r Request) DownloadAsync(s *Stream, options ...Option) error {
+	return r.transfer(s, options, driver.DeviceToHost, false)
+}
 
-func (r Request) transfer(s *Stream, direction driver.Direction, wait bool) error {
+func (r Request) transfer(s *Stream, options []Option, direction driver.Direction, wait bool) error {
 	// An upload replaces whatever a run has left in an in-out.
 	op, role, needed, step, undone := "upload inputs", In, inputSet, uploaded, uploaded|produced|downloaded
 	if direction == driver.DeviceToHost {
@@ -203,14 +248,22 @@ func (r Request) transfer(s *Stream, direction driver.Direction, wait bool) erro
 		return failed(op, err)
 	}
 	b := r.bindings
+	ctx, err := contextOf(b.ctx, options)
+	if err != nil {
+		return failed(op, err)
+	}
 	b.gather(role)
-	last, culprit, err := s.transferAll(context.Background(), direction, b.pairs)
-	if err == nil && wait {
-		err = last.Wait(context.Background())
+	last, culprit, err := s.transferAll(ctx, direction, b.pairs)
+	err = tensor.Interrupted(err, last.Timeline != nil)
+	queued := err == nil
+	if queued && wait {
+		err = tensor.AwaitCopy(ctx, last)
 	}
 	for _, o := range b.moving {
-		if o.done &^= undone; err == nil {
+		if o.done &^= undone; queued {
 			o.done |= step
+		} else if role == Out {
+			o.downloadFailed = true
 		}
 	}
 	if err != nil && culprit >= 0 {

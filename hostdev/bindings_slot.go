@@ -1,10 +1,11 @@
 package hostdev
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
@@ -12,14 +13,20 @@ import (
 
 // slot is a binding: what was declared, its memory, and how far the current request has got with it.
 type slot struct {
-	name         string
-	role         Role
-	dtype        dtype.DType
-	max          shape.Shape
-	deviceOnly   bool
-	host, device side
+	name               string
+	role               Role
+	dtype              dtype.DType
+	room               shape.Shape // of the memory
+	capacity           int         // as declared
+	bounded            bool        // max applies
+	max                shape.Shape
+	deviceOnly, uninit bool
+	host, device       side
+
+	downloadFailed bool // in some request, so that the host side may be damaged
 
 	done    steps
+	zeroed  int     // bytes of the input that this request has zeroed
 	in, out windows // valid after inputSet and outputSet
 }
 
@@ -32,12 +39,16 @@ const (
 	outputSet
 	produced // a run, or whoever asked for the device tensor, has had the chance to write it
 	downloaded
+	lentOut // the caller has asked for the device tensor
 )
 
 // side is a slot's memory in one place.
 type side struct {
-	whole view.Tensor // of the largest shape
-	owned bool
+	whole     view.Tensor // all the room
+	allocator view.Allocator
+	owned     bool
+	buffer    mem.Ref // the allocation, if it is owned
+	alias     mem.Ref // the same memory for the current request, whose end renews it; changed under the bindings' lock
 }
 
 // windows is both sides in a request's shape.
@@ -45,125 +56,50 @@ type windows struct{ host, device view.Tensor }
 
 func given(t view.Tensor) bool { return t.DType() != dtype.Invalid }
 
-func inside(t *view.Tensor) *tensor.Value { return (*tensor.Value)(t) }
-
-// lent returns t such that Free leaves it alone.
-func lent(t view.Tensor) view.Tensor {
+// borrowed returns t such that Free leaves it alone.
+func borrowed(t view.Tensor) view.Tensor {
 	r := inside(&t).Ref()
 	*r = r.Borrow(0, r.Size())
 	return t
 }
 
-// newSlot checks a declaration by itself and against the others. It allocates no tensor.
-func newSlot(d Binding, others []*slot) (*slot, error) {
-	if d.Role == 0 || d.Role > InOut {
-		return nil, fmt.Errorf("%s is none of In, Out and InOut: %w", d.Role, shape.ErrInvalid)
-	}
-	if d.DeviceOnly && given(d.Host) {
-		return nil, fmt.Errorf("it is DeviceOnly, and has a Host tensor: %w", shape.ErrInvalid)
-	}
-	s := &slot{name: d.Name, role: d.Role, deviceOnly: d.DeviceOnly, host: side{whole: d.Host}, device: side{whole: d.Device}}
-	if err := s.describe(&d); err != nil {
-		return nil, err
-	}
-	if err := s.checkHost(); err != nil {
-		return nil, fmt.Errorf("host side: %w", err)
-	}
-	if err := s.checkDevice(); err != nil {
-		return nil, fmt.Errorf("device side: %w", err)
-	}
-	for _, other := range others {
-		if other.name == s.name {
-			return nil, ErrDuplicateName
+// open gives a side its memory, unless the caller has, and its alias.
+func (d *side) open(s *slot, fallback view.Allocator) (err error) {
+	if !given(d.whole) {
+		a := d.allocator
+		if a == nil {
+			a = fallback
 		}
-		if s.clashes(other) {
-			return nil, fmt.Errorf("it shares memory with %s %q: %w", other.role, other.name, view.ErrOverlap)
-		}
-	}
-	return s, nil
-}
-
-// describe sets the dtype and the largest shape, on which everything that states them must agree.
-func (s *slot) describe(d *Binding) (err error) {
-	s.dtype = cmp.Or(d.DType, d.Host.DType(), d.Device.DType())
-	switch {
-	case d.Max == nil && given(d.Host):
-		s.max = d.Host.Shape()
-	case d.Max == nil && given(d.Device):
-		s.max = d.Device.Shape()
-	default:
-		if s.max, err = shape.New(d.Max...); err != nil {
+		t, err := view.UninitTensor(a, s.dtype, s.room.Dims()...)
+		if err != nil {
 			return err
 		}
+		d.whole, d.owned, d.buffer = borrowed(t), true, *inside(&t).Ref()
 	}
-	for _, t := range []view.Tensor{d.Host, d.Device} {
-		switch {
-		case !given(t):
-		case t.DType() != s.dtype:
-			return fmt.Errorf("its %s tensor is %s, not %s: %w", t.Location(), t.DType(), s.dtype, view.ErrDType)
-		case t.Shape() != s.max:
-			return fmt.Errorf("its %s tensor is %s, not %s: %w", t.Location(), t.Shape(), s.max, shape.ErrMismatch)
-		}
-	}
-	_, err = tensor.Sized(s.dtype, s.max.Len())
+	d.alias, err = inside(&d.whole).Ref().Alias()
 	return err
 }
 
-func (s *slot) checkHost() error {
-	if !given(s.host.whole) {
-		return nil
+// free undoes open, and adds to pending the unfinished work on host memory that it allocated. A Free fails only if the
+// allocator or the caller has ended the memory first.
+func (d *side) free(pending []mem.Fence) []mem.Fence {
+	if r := &d.buffer; r.Block() != nil && r.Location() != mem.Device && r.Hold() == nil {
+		pending = r.Ledger().Pending(pending)
+		r.Drop()
 	}
-	t := inside(&s.host.whole)
-	if err := t.CheckHost(); err != nil || s.role == In {
-		return err
-	}
-	return t.CheckDestination()
-}
-
-func (s *slot) checkDevice() error {
-	t := &s.device.whole
-	switch {
-	case !given(*t):
-		return nil
-	case t.Location() != view.Device:
-		return fmt.Errorf("%s is in %s memory: %w", inside(t).Describe(), t.Location(), view.ErrLocation)
-	case !t.IsContiguous():
-		return fmt.Errorf("%s is not contiguous: %w", t.Layout(), shape.ErrNeedsCopy)
-	case s.role == In && s.deviceOnly:
-		return inside(t).Check()
-	}
-	return cmp.Or(inside(t).Check(), inside(t).CheckWritable())
-}
-
-// clashes reports whether one step of a request could write memory of one slot that the other has too.
-func (s *slot) clashes(other *slot) bool {
-	shared := s.role & other.role
-	if shared&Out != 0 {
-		return s.device.overlaps(&other.device) || s.host.overlaps(&other.host)
-	}
-	return shared == In && (!s.deviceOnly || !other.deviceOnly) && s.device.overlaps(&other.device)
-}
-
-func (d *side) overlaps(other *side) bool {
-	return given(d.whole) && given(other.whole) && tensor.Overlap(inside(&d.whole), inside(&other.whole))
+	_ = d.alias.Free()
+	_ = d.buffer.Free()
+	return pending
 }
 
 // cut sets w to both sides in a request's shape, or fails and leaves it alone.
 func (s *slot) cut(w *windows, dims []int) error {
-	want, err := shape.New(dims...)
-	if err != nil {
-		return err
-	}
-	if want.Rank() != s.max.Rank() {
-		return fmt.Errorf("%s has not the rank of the declared %s: %w", want.String(), s.max.String(), shape.ErrMismatch)
-	}
-	for axis, n := range dims {
-		if n > s.max.Dim(axis) {
-			return fmt.Errorf("axis %d of %s exceeds the declared %s: %w", axis, want.String(), s.max.String(), shape.ErrRange)
-		}
-	}
+	err := s.checkFits(dims)
 	var cut windows
-	if cut.device, err = s.device.window(dims); err == nil && !s.deviceOnly {
+	if err == nil {
+		cut.device, err = s.device.window(dims)
+	}
+	if err == nil && !s.deviceOnly {
 		cut.host, err = s.host.window(dims)
 	}
 	if err == nil {
@@ -172,10 +108,30 @@ func (s *slot) cut(w *windows, dims []int) error {
 	return err
 }
 
+func (s *slot) checkFits(dims []int) error {
+	want, err := shape.New(dims...)
+	if err != nil {
+		return err
+	}
+	if s.bounded && want.Rank() != s.max.Rank() {
+		return fmt.Errorf("%s has not the rank of the declared %s: %w", want.String(), s.max.String(), shape.ErrMismatch)
+	}
+	for axis, n := range dims {
+		if s.bounded && n > s.max.Dim(axis) {
+			return fmt.Errorf("axis %d of %s exceeds the declared %s: %w", axis, want.String(), s.max.String(), shape.ErrRange)
+		}
+	}
+	if want.Len() > s.room.Len() {
+		return fmt.Errorf("%s has %d elements, and the capacity is %d: %w", want.String(), want.Len(), s.capacity, shape.ErrRange)
+	}
+	return nil
+}
+
 // window returns the side's first elements, in row-major order, in a shape that fits.
 func (d *side) window(dims []int) (t view.Tensor, err error) {
 	t = d.whole
 	v := inside(&t)
+	v.Ref().SetBorrowed(&d.alias, 0, d.alias.Size())
 	switch {
 	case v.Check() != nil:
 		return view.Tensor{}, v.Check()
@@ -193,20 +149,77 @@ func (d *side) window(dims []int) (t view.Tensor, err error) {
 	return t.Slice(0, 0, dims[0])
 }
 
-// forget starts a request. The contents of the slot's own memory mean nothing from here on, so a transfer that failed in an
-// earlier request no longer counts against it. Only an input that stays on the device carries its contents over.
-func (s *slot) forget() {
-	s.done = 0
-	if s.deviceOnly && s.role != Out {
+// startsZeroed reports whether each request's input is zeroed.
+func (s *slot) startsZeroed() bool {
+	return s.role&In != 0 && !s.uninit && (s.host.owned || s.deviceOnly && s.device.owned)
+}
+
+// zeroInput zeroes the part of an input that this request has not had yet. zeroing is the stream for one on the device.
+func (s *slot) zeroInput(ctx context.Context, input *view.Tensor, zeroing *Stream) error {
+	size := input.Size()
+	if !s.startsZeroed() || size <= s.zeroed {
+		return nil
+	}
+	var rest tensor.Value
+	if err := rest.Layout().SetDense(s.zeroed, size-s.zeroed); err != nil {
+		return err
+	}
+	rest.BindDense(inside(input).Ref(), dtype.U8)
+	var err error
+	if s.deviceOnly {
+		err = zeroing.zero(&rest)
+	} else {
+		err = zeroOnHost(ctx, &rest)
+	}
+	if err == nil {
+		s.zeroed = size
+	}
+	return err
+}
+
+// zeroOnHost zeroes a dense tensor of bytes.
+func zeroOnHost(ctx context.Context, t *tensor.Value) error {
+	if err := t.Ref().Hold(); err != nil {
+		return err
+	}
+	defer t.Ref().Drop()
+	if err := t.Await(ctx, mem.Overwrite, nil); err != nil {
+		return err
+	}
+	clear(t.Ref().Bytes()[t.Layout().Offset():][:t.Size()])
+	t.Settle(nil, nil)
+	return nil
+}
+
+// forgetDamage lets memory that is about to be written pass for whole, although a copy of an earlier request failed on it.
+func forgetDamage(t *view.Tensor) {
+	if v := inside(t); !v.Ref().Sound() && v.Ref().Hold() == nil {
+		v.Settle(nil, nil)
+		v.Ref().Drop()
+	}
+}
+
+// endRequest makes the request's views stale. The bindings are locked.
+//
+// The contents of the slot's own memory mean nothing from here on, unless it is an input that carries them over on the device.
+// The caller's tensors may be read elsewhere, so they stay damaged until a request has them written.
+func (s *slot) endRequest() {
+	if s.done&(inputSet|outputSet) == 0 && s.zeroed == 0 {
 		return
 	}
+	s.done, s.zeroed = 0, 0
 	for _, d := range [...]*side{&s.host, &s.device} {
-		if t := inside(&d.whole); d.owned && !t.Ref().Quiet() && t.Ref().Hold() == nil {
-			t.Settle(nil, nil)
-			t.Ref().Drop()
+		if d.alias.Block() != nil {
+			d.alias.Renew()
+		}
+		if d.owned && !s.carriesOver() {
+			forgetDamage(&d.whole)
 		}
 	}
 }
+
+// carriesOver reports whether a request may read what an earlier one left on the device.
+func (s *slot) carriesOver() bool { return s.deviceOnly && s.role != Out && !s.startsZeroed() }
 
 // result is the slot as an output. An in-out keeps its input's shape unless it is given another.
 func (s *slot) result() *windows {

@@ -336,11 +336,10 @@ func TestBindingsKeepProgramOrderAcrossRequests(t *testing.T) {
 		require.NoError(t, q.UploadAsync(r.S))
 		echo(t, q, other, "y", "x")
 		require.NoError(t, q.DownloadAsync(other))
-		y := view.Must(hostdev.Output[int32](q, "y"))
 		q = b.Begin()
 		go release()
 		feed(t, q, "x", 50, 4)
-		require.Equal(t, first, view.Must(y.ConstData()))
+		require.Equal(t, first, view.Must(view.Must(view.As[int32](b.List()[1].Host)).ConstData()))
 	})
 }
 
@@ -351,7 +350,7 @@ func TestBindingsRecoverFromAFailedTransfer(t *testing.T) {
 			q := b.Begin()
 			want := feed(t, q, "a", int32(n), n)
 			feed(t, q, "b", 0, n)
-			for k, step := range []func(*hostdev.Stream) error{q.Upload, q.Download} {
+			for k, step := range []func(*hostdev.Stream, ...hostdev.Option) error{q.Upload, q.Download} {
 				if k == failing {
 					r.Fail(emulated.Transfer, 1, false)
 				}

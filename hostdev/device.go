@@ -17,6 +17,7 @@ import (
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/pin"
 	"github.com/tensormem/tensormem/internal/stream"
+	"github.com/tensormem/tensormem/view"
 )
 
 // Errors match these under [errors.Is], besides those of packages view, shape and arena.
@@ -91,8 +92,9 @@ type Device struct {
 	filler   *Stream // zeroes new tensors, so that they wait for no other work
 
 	memory, staging *arena.Arena
-	packing         atomic.Int32 // calls that are staging now
-	failIn          atomic.Int64 // allocations until the one that an Emulator fails
+	bindingsArena   func() (*arena.Arena, error) // pinned, shared by all bindings, and made at the first call
+	packing         atomic.Int32                 // calls that are staging now
+	failIn          atomic.Int64                 // allocations until the one that an Emulator fails
 
 	closing sync.Mutex // held throughout Close
 	mu      sync.Mutex
@@ -135,6 +137,7 @@ func open(context driver.Context, err error) (*Device, error) {
 	info := context.Info()
 	d := &Device{streams: stream.NewDevice(context), maxPitch: info.MaxPitch, made: map[io.Closer]int{}}
 	d.id = mem.DeviceID{Driver: context.Driver(), Ordinal: info.Ordinal, Context: context.Handle()}
+	d.bindingsArena = sync.OnceValues(func() (*arena.Arena, error) { return d.newArena(arena.Options{Name: "bindings"}, view.Pinned) })
 	if err = d.openMemory(); err == nil {
 		d.filler, err = d.newStream()
 	}

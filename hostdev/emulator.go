@@ -4,8 +4,12 @@ import (
 	"fmt"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+	"github.com/tensormem/tensormem/view"
 )
 
 // Emulator controls an emulated device, for tests. It is safe for concurrent use.
@@ -25,32 +29,105 @@ func (d *Device) Emulator() *Emulator {
 	return nil
 }
 
+var errNoEmulator = fmt.Errorf("the emulator is nil, as that of a real device is: %w", view.ErrInvalid)
+
+func (e *Emulator) check() error {
+	if e == nil || e.context == nil {
+		return errNoEmulator
+	}
+	return nil
+}
+
+// control changes the device. On a nil Emulator, the controls do nothing.
+func (e *Emulator) control(change func()) {
+	if e.check() == nil {
+		change()
+	}
+}
+
 // Hold keeps one of the device's streams from starting anything until release is called, which may be done more than once.
 // Whatever waits for the stream meanwhile, Close included, blocks.
-func (e *Emulator) Hold(s *Stream) (release func()) { return e.context.Hold(s.queue.Handle()) }
+func (e *Emulator) Hold(s *Stream) (release func()) {
+	if e.check() != nil || s.check() != nil {
+		return func() {}
+	}
+	return e.context.Hold(s.queue.Handle())
+}
 
 // FailAllocation makes the nth allocation from now fail with [arena.ErrNoMemory], counting from 1; 0 cancels. It counts
 // calls of [Device.Allocate] for more than 0 bytes, so it does not depend on what the device has reserved already.
-func (e *Emulator) FailAllocation(nth int) { e.device.failIn.Store(int64(max(nth, 0))) }
+func (e *Emulator) FailAllocation(nth int) {
+	e.control(func() { e.device.failIn.Store(int64(max(nth, 0))) })
+}
 
-// FailTransfer makes the nth copy or fill that the device is given from now fail, counting from 1; 0 cancels. These are the
-// calls that [StreamStats] counts, and the zeroing of new tensors. The device stays usable.
-func (e *Emulator) FailTransfer(nth int) { e.context.Fail(emulated.Transfer, nth, false) }
+// FailTransfer makes the nth copy, fill or launch that the device is given from now fail, counting from 1; 0 cancels. These are
+// the calls that [StreamStats] counts, and the zeroing of new tensors. The device stays usable.
+func (e *Emulator) FailTransfer(nth int) {
+	e.control(func() { e.context.Fail(emulated.Transfer, nth, false) })
+}
 
 // Lose fails the device for good, as a crashed kernel would. Queued work never finishes, and errors match [ErrLost].
-func (e *Emulator) Lose() { e.context.Lose() }
+func (e *Emulator) Lose() { e.control(func() { e.context.Lose() }) }
 
 // Kernel queues a Go function in place of a kernel, from inside [Stream.Run]. It runs later, in stream order, on another
-// goroutine, and reaches the device's memory through [Emulator.Memory].
+// goroutine, and reaches the device's memory through [KernelView], [Emulator.Tensor] or [Emulator.Memory].
 func (e *Emulator) Kernel(l Launch, kernel func()) error {
-	return failed("emulated kernel", e.context.Launch(driver.Stream(l.Stream), kernel))
+	err := e.check()
+	if err == nil && kernel == nil {
+		err = errNoFunction
+	}
+	if err == nil {
+		err = e.context.Launch(driver.Stream(l.Stream), kernel)
+	}
+	return failed("emulated kernel", err)
 }
 
 // Memory returns size bytes of the device's memory itself, at an address from a [Launch]. Only a function that
 // [Emulator.Kernel] queues may touch them.
-func (e *Emulator) Memory(address uintptr, size int) ([]byte, error) {
-	b, err := e.context.Bytes(address, size)
+func (e *Emulator) Memory(address uintptr, size int) (b []byte, err error) {
+	if err = e.check(); err == nil {
+		b, err = e.context.Bytes(address, size)
+	}
 	return b, failed("emulated memory", err)
+}
+
+// Tensor returns a device tensor as an emulated kernel sees it: the same elements, in the same layout, as host memory. Only a
+// function that [Emulator.Kernel] queues may touch them, and only if its Run has declared t. As for a real kernel, t may have been
+// freed since.
+func (e *Emulator) Tensor(t view.Tensor) (view.Tensor, error) {
+	if t.Location() != view.Device {
+		return view.Tensor{}, failed("emulated memory", fmt.Errorf("%s is not on a device: %w", inside(&t).Describe(), view.ErrLocation))
+	}
+	v, raw, err := inside(&t), []byte(nil), failed("emulated memory", e.check())
+	lo, hi := v.Span()
+	if err == nil && lo < hi {
+		raw, err = e.Memory(lo, int(hi-lo))
+	}
+	if err != nil {
+		return view.Tensor{}, err
+	}
+	first := t.Offset()
+	if lo < hi {
+		first, _ = v.Layout().Span()
+	}
+	l, err := shape.Strided(t.Offset()-first, t.Shape().Dims(), t.Strides())
+	if err != nil {
+		return view.Tensor{}, failed("emulated memory", err)
+	}
+	host := tensor.Unmanaged(raw)
+	if t.IsReadOnly() {
+		host.SetReadOnly()
+	}
+	return view.FromBuffer(view.Buffer(host), t.DType(), l)
+}
+
+// KernelView is [Emulator.Tensor] for a typed view.
+func KernelView[T dtype.Element](e *Emulator, v view.View[T]) (view.View[T], error) {
+	t, err := e.Tensor(v.Tensor())
+	if err != nil {
+		return view.View[T]{}, err
+	}
+	return view.As[T](t)
 }
 
 // injected counts an allocation towards FailAllocation.

@@ -140,7 +140,7 @@ func (s *Stream) Record() (Event, error) {
 // this is for work that they cannot see. The caller waits only if one device is emulated and the other is not, and
 // [view.WithContext] ends that.
 func (s *Stream) After(e Event, options ...Option) error {
-	ctx, err := contextOf(options)
+	ctx, err := contextOf(context.Background(), options)
 	if err = cmp.Or(s.check(), err); err == nil {
 		err = s.queue.After(ctx, e.fence)
 	}

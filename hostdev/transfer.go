@@ -2,20 +2,11 @@ package hostdev
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
-
-// Option changes a transfer.
-type Option = view.Option
-
-// Convert lets the dtypes differ, and converts as [view.Convert] does while staging. The device's dtype is what crosses the
-// bus. A value that cannot be converted is found before anything is written.
-var Convert = Option(tensor.Converting())
 
 // Upload copies src, in host or pinned memory, to dst on the stream's device, and returns when the data has arrived. Their
 // shapes must be equal, and so must their dtypes without [Convert].
@@ -57,15 +48,6 @@ func CopyAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options .
 
 var directions = [...]string{driver.HostToDevice: "upload", driver.DeviceToHost: "download", driver.DeviceToDevice: "copy"}
 
-func parse(o *tensor.Options, options []Option) error {
-	for k := range options {
-		if err := o.Add((*tensor.Option)(&options[k])); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func transfer[D view.Operand, S view.Source](s *Stream, direction driver.Direction, dst *D, src *S, options []Option, wait bool) error {
 	to := (*dst).Tensor() // two statements, since one assignment would copy each value once more
 	from := (*src).Padded()
@@ -90,12 +72,4 @@ func (s *Stream) transfer(direction driver.Direction, dst *tensor.Value, src *te
 	return tensor.AwaitCopy(t.ctx, t.last)
 }
 
-// contextOf returns the context of a call that takes no other option.
-func contextOf(options []Option) (context.Context, error) {
-	var o tensor.Options
-	err := parse(&o, options)
-	if err == nil && !o.OnlyContext() {
-		err = fmt.Errorf("view.WithContext is the only option that this call takes: %w", view.ErrInvalid)
-	}
-	return o.Context(), err
-}
+func inside(t *view.Tensor) *tensor.Value { return (*tensor.Value)(t) }

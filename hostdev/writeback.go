@@ -125,7 +125,7 @@ func (w *writeBack) allocate(k int) error {
 func (w *writeBack) temporary(a view.Allocator, like view.Tensor) (view.Tensor, error) {
 	t, err := view.UninitTensor(a, like.DType(), like.Shape().Dims()...)
 	w.owned = append(w.owned, t.Buffer())
-	return lent(t), err
+	return borrowed(t), err
 }
 
 func (w *writeBack) upload(k int) error {
