@@ -1,20 +1,15 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"runtime"
 
-	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/osmem"
-	"github.com/tensormem/tensormem/pinned"
-	"github.com/tensormem/tensormem/view"
 )
 
 type verdict string
@@ -34,6 +29,12 @@ type finding struct {
 // ampleLock is a locked-memory limit that is clearly somebody's choice, and not a distribution's default.
 const ampleLock = 1 << 30
 
+const (
+	mpsRemedy     = "Start the MPS daemon with nvidia-cuda-mps-control -d, and check CUDA_MPS_PIPE_DIRECTORY; its log says what is wrong."
+	mpsFullRemedy = "End some of the MPS server's other clients, or lower CUDA_DEVICE_MAX_CONNECTIONS."
+	faultRemedy   = "The hardware has failed: look for Xid in the system's log, and have the GPU reset or replaced."
+)
+
 // driverRemedies is by CUresult.
 var driverRemedies = map[int32]string{
 	34:  "Take the toolkit's stubs folder out of LD_LIBRARY_PATH, so that the driver's own libcuda.so.1 is found.",
@@ -41,7 +42,10 @@ var driverRemedies = map[int32]string{
 	802: "Start the fabric manager: systemctl start nvidia-fabricmanager.",
 	803: "Reboot, to load the kernel module that matches the library. In a container, use the host's libcuda.so.1.",
 	804: "Take the CUDA compat folder off the library path, or upgrade the host's driver.",
-	2:   "Free some of the GPU's memory: nvidia-smi lists the processes that hold it.",
+	805: mpsRemedy, 806: mpsRemedy, 807: mpsRemedy,
+	808: mpsFullRemedy, 809: mpsFullRemedy,
+	214: faultRemedy, 220: faultRemedy,
+	2: "Free some of the GPU's memory: nvidia-smi lists the processes that hold it.",
 }
 
 func defineDoctor(*flag.FlagSet) action {
@@ -71,7 +75,10 @@ func examineCUDA() []finding {
 	}
 	findings := []finding{{fine, "Driver", "CUDA " + cudaVersion(infos[0].DriverVersion), nil}}
 	for _, info := range infos {
-		findings = append(findings, gpu(info, roundTrip(info.Ordinal)))
+		trial := try(&info)
+		if findings = append(findings, gpu(info, trial)); trial == nil {
+			findings = append(findings, features(info)...)
+		}
 	}
 	return findings
 }
@@ -84,7 +91,7 @@ func driverTrouble(err error) []finding {
 		return []finding{{limited, "Driver", "CUDA has none for " + runtime.GOOS, []string{"Use a GPU from Linux."}}, unknown}
 	case noDriver(err):
 		return []finding{{limited, "Driver", "no CUDA driver is installed", []string{
-			"If this machine has an NVIDIA GPU, install its driver; the CUDA toolkit is not needed.",
+			"If this machine has an NVIDIA GPU, install its driver, release 450 or later; the CUDA toolkit is not needed.",
 			"In a container, pass the GPU in: docker run --gpus all.",
 			"If libcuda.so.1 is in an unusual folder, add that to LD_LIBRARY_PATH.",
 		}}, unknown}
@@ -104,65 +111,36 @@ func remedyFor(err error) []string {
 	}
 	return []string{
 		"Check that nvidia-smi works, and that LD_LIBRARY_PATH does not lead to a stray libcuda.so.1.",
-		"Otherwise look for NVRM or Xid in the kernel's log, and reinstall or upgrade the driver.",
+		"Otherwise look for NVRM or Xid in the system's log, and reinstall or upgrade the driver.",
 	}
 }
 
-func gpu(info hostdev.Info, trip error) finding {
+func gpu(info hostdev.Info, trial error) finding {
 	f := finding{fine, fmt.Sprintf("GPU %d", info.Ordinal), printable(info.Name) + ", " + size(info.Memory), nil}
 	if info.NUMANode >= 0 {
 		f.state += fmt.Sprintf(", NUMA node %d", info.NUMANode)
 	}
-	if trip != nil {
-		f.verdict, f.state, f.remedy = broken, f.state+": "+printable(trip.Error()), remedyFor(trip)
+	if trial != nil {
+		f.verdict, f.state, f.remedy = broken, f.state+": "+printable(trial.Error()), remedyFor(trial)
 		return f
 	}
 	f.state += "; a round trip through pinned memory works"
-	if !info.CanPin {
-		f.verdict = limited
-		f.remedy = append(f.remedy, "It cannot pin memory in place, so hostdev.Pin fails: allocate from pinned.New instead.")
-	}
-	if !info.BatchCopies {
-		f.verdict = limited
-		f.remedy = append(f.remedy, "Upgrade the driver to CUDA 12.8 or later, which sends many small inputs in one call.")
-	}
 	return f
 }
 
-func roundTrip(ordinal int) (err error) {
-	dev, err := hostdev.Open(ordinal)
-	if err != nil {
-		return err
+// features has a line for each thing that a working GPU may lack.
+func features(info hostdev.Info) []finding {
+	feature := func(subject string, works bool, why, remedy string) finding {
+		if works {
+			return finding{fine, "  " + subject, "works", nil}
+		}
+		return finding{limited, "  " + subject, "off: " + printable(why), []string{remedy}}
 	}
-	defer func() { err = errors.Join(err, dev.Close()) }()
-	stream, err := dev.NewStream()
-	if err != nil {
-		return err
+	return []finding{
+		feature("Pin in place", info.CanPin, info.WhyNoPin, "hostdev.Pin fails: allocate from pinned.New, which uses the driver's own memory."),
+		feature("Batching", info.BatchCopies, info.WhyNoBatch, "Many small inputs go one by one. One call takes Linux itself, and a driver of CUDA 12.8 or later."),
+		feature("Growing", info.CanGrow, info.WhyNoGrow, "NewGrowable fails on this GPU: allocate the largest size instead."),
 	}
-	pin, err := pinned.New(dev, arena.Options{})
-	if err != nil {
-		return err
-	}
-	want, got := make([]byte, 1<<20), make([]byte, 1<<20)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(want) // it never fails
-	host, err := view.Must(view.Of(want, -1)).Clone(pin)
-	if err != nil {
-		return err
-	}
-	device, err := view.Uninit[byte](dev, len(want))
-	if err != nil {
-		return err
-	}
-	if err := hostdev.Upload(stream, device, host); err != nil {
-		return err
-	}
-	if err := hostdev.Download(stream, view.Must(view.Of(got, -1)), device); err != nil {
-		return err
-	}
-	if !bytes.Equal(got, want) {
-		return errors.New("the bytes that came back are not those that were sent")
-	}
-	return nil
 }
 
 func lockLimit(limit int64, isLimited bool) finding {
@@ -185,7 +163,7 @@ func hugePages(goos, mode string) finding {
 	case goos != "linux":
 		return finding{fine, subject, "not used on " + goos, nil}
 	case mode == "":
-		return finding{limited, subject, "the kernel does not say whether it has transparent huge pages", []string{
+		return finding{limited, subject, "Linux does not say whether it has transparent huge pages", []string{
 			cost, "Mount /sys, or use a kernel built with CONFIG_TRANSPARENT_HUGEPAGE.",
 		}}
 	case mode == "never":

@@ -10,12 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/testing/standin"
 )
 
 func TestEveryProblemHasARemedy(t *testing.T) {
 	able := hostdev.Info{Name: "H100", Memory: 80 << 30, NUMANode: 1, CanPin: true, BatchCopies: true}
-	old, unpinning := able, able
-	old.BatchCopies, unpinning.CanPin = false, false
 	for _, c := range []struct {
 		finding
 		want verdict
@@ -29,8 +28,9 @@ func TestEveryProblemHasARemedy(t *testing.T) {
 		{hugePages("linux", ""), limited, "Mount /sys"},
 		{hugePages("darwin", ""), fine, "not used"},
 		{gpu(able, nil), fine, "H100, 80 GiB, NUMA node 1"},
-		{gpu(old, nil), limited, "12.8"},
-		{gpu(unpinning, nil), limited, "pinned.New"},
+		{features(able)[0], fine, "Pin in place works"},
+		{features(able)[2], limited, "allocate the largest size"},
+		{gpu(able, &hostdev.DriverError{Call: "cuMemAlloc_v2", Code: 214}), broken, "hardware has failed"},
 		{gpu(able, &hostdev.DriverError{Call: "cuDevicePrimaryCtxRetain", Code: 46}), broken, "nvidia-smi -c DEFAULT"},
 	} {
 		var out strings.Builder
@@ -62,6 +62,7 @@ func TestAbsentAndBrokenDriversDiffer(t *testing.T) {
 		{loading("libcuda.so.1: wrong ELF class: ELFCLASS32"), broken, "stray"},
 		{starting(34), broken, "stubs folder"},
 		{starting(803), broken, "Reboot"},
+		{starting(805), broken, "nvidia-cuda-mps-control"},
 		{starting(999), broken, "Xid"},
 	} {
 		got := driverTrouble(c.err)[0]
@@ -70,4 +71,25 @@ func TestAbsentAndBrokenDriversDiffer(t *testing.T) {
 	}
 	t.Setenv("CUDA_VISIBLE_DEVICES", "")
 	assert.Contains(t, driverTrouble(starting(100))[1].remedy[0], `CUDA_VISIBLE_DEVICES is ""`)
+}
+
+// A refusal shows only once the doctor has tried the thing.
+func TestDoctorSaysWhatAPlatformLacks(t *testing.T) {
+	controls := standin.Require(t)
+	violations := controls.Counters().Violations
+	for quirks, want := range map[standin.Quirks]string{
+		{}:                    "",
+		{NoHostAccess: true}:  "Batching off: the device cannot use the host's addresses",
+		{RefuseBatch: 36}:     "Batching off: the driver refused one: cuMemcpyBatchAsync_v2: CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER (36)",
+		{RefuseRegister: 304}: "Pin in place off: the driver refused it: cuMemHostRegister_v2: CUDA_ERROR_OPERATING_SYSTEM (304)",
+		{NoVirtual: true}:     "Growing off: the device does not support",
+	} {
+		controls.SetQuirks(quirks)
+		var out strings.Builder
+		assert.NoError(t, report(&out, examineCUDA()), &out)
+		text := strings.Join(strings.Fields(out.String()), " ")
+		assert.Contains(t, text, want)
+		assert.Equal(t, want != "", strings.Contains(text, "warn"), text)
+	}
+	assert.Equal(t, violations, controls.Counters().Violations)
 }
