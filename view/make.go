@@ -55,6 +55,7 @@ func (t *Tensor) allocate(a Allocator, dt dtype.DType, dims []int, zeroed bool) 
 		return t.refuse("allocate "+dt.String()+l.Shape().String(), err)
 	}
 	t.value().BindDense((*mem.Ref)(&buffer), dt)
+	t.value().OwnLastByte()
 	r := t.value().Ref()
 	if r.Size() < size || r.IsReadOnly() {
 		err = errors.Join(t.value().CheckWritable(), t.value().Bind(*r, dt))

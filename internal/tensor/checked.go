@@ -17,6 +17,10 @@ type Checked struct {
 	// between bools converts from bytes, so that each becomes 0 or 1.
 	Task plan.Task
 
+	// OnlyMakesBools says that Task converts for that reason alone. If the destination is not on the host, it may move
+	// the bytes as they are, with Task.From set to Bool.
+	OnlyMakesBools bool
+
 	tail Tail // Leave if the source is not padded
 
 	// These lists cover the tail too. Task has their start.
@@ -108,7 +112,7 @@ func (c *Checked) setTypes(to dtype.DType, src *Padded, o *Options) error {
 	t, from := &c.Task, src.valid.dtype
 	if t.To, t.From, t.Truncate = to, from, o.truncate; to == from {
 		if to == dtype.Bool && o.affine.size == 0 {
-			t.From = dtype.U8
+			t.From, c.OnlyMakesBools = dtype.U8, !o.Convert
 		}
 		return nil
 	}

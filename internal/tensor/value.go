@@ -28,13 +28,14 @@ var errZero = fmt.Errorf("the zero Tensor or View has no memory and no dtype: %w
 //	T1. The layout's span, in bytes of the dtype, lies within the buffer.
 //	T2. The size of its elements in bytes fits an int.
 //	T3. A view of a 4-bit type is made of dense runs of whole bytes. One that is a single run may end inside a byte,
-//	    whose other half it never changes.
+//	    whose other half it never changes if it SharesLastByte.
 //
 // Bind establishes them, and derivations keep T1 through L2.
 type Value struct {
-	ref    mem.Ref
-	dtype  dtype.DType
-	layout shape.Layout
+	ref          mem.Ref
+	dtype        dtype.DType
+	ownsLastByte bool // see SharesLastByte
+	layout       shape.Layout
 }
 
 // Ref is the buffer.
@@ -86,7 +87,7 @@ func (t *Value) Bind(ref mem.Ref, dt dtype.DType) error {
 	if need > ref.Size() {
 		return fmt.Errorf("%s%s needs %d bytes, and %d were given: %w", dt, t.layout.String(), need, ref.Size(), ErrTooSmall)
 	}
-	t.ref = ref
+	t.ref, t.ownsLastByte = ref, false
 	if t.setDType(dt); dt.IsPacked() {
 		return t.checkPacked(end)
 	}
@@ -103,7 +104,15 @@ func (t *Value) setDType(dt dtype.DType) {
 // BindDense is Bind for a caller that has found the dense layout, from position 0, to fit the buffer.
 func (t *Value) BindDense(ref *mem.Ref, dt dtype.DType) {
 	t.ref.Assign(ref)
-	t.dtype = dt
+	t.dtype, t.ownsLastByte = dt, false
+}
+
+// OwnLastByte says that t's bytes were set aside for it, so that half of one that it leaves over is no one's.
+func (t *Value) OwnLastByte() { t.ownsLastByte = true }
+
+// SharesLastByte reports whether t ends inside a byte whose other half may be someone else's.
+func (t *Value) SharesLastByte() bool {
+	return t.dtype.IsPacked() && t.layout.Len()%2 == 1 && !t.ownsLastByte
 }
 
 // Plain reports whether every layout derived from t's is valid as it is.
