@@ -83,7 +83,7 @@ func dlCheck(t *testing.T, d *dlDescriptor, tensor view.Tensor) {
 }
 
 // FuzzDLPackDescriptor imports arbitrary descriptors of device memory, whose addresses are never touched. Each is refused
-// or read faithfully, survives a second exchange, and is deleted once.
+// or read faithfully, survives a second exchange, and is deleted once, unless its version is not plausible.
 func FuzzDLPackDescriptor(f *testing.F) {
 	add := func(code, bits uint8, lanes uint16, rank int32, offset uint64, dims, strides []byte) {
 		f.Add(uint32(1), uint64(0), uint64(1<<32), int32(2), int32(1), code, bits, lanes, rank, offset, dims, strides)
@@ -121,7 +121,7 @@ func FuzzDLPackDescriptor(f *testing.F) {
 		tensor, err := dlpack.Import(unsafe.Pointer(d))
 		if err == nil {
 			dlCheck(t, d, tensor)
-			if again, err := dlpack.Export(tensor); err != nil {
+			if again, err := dlpack.Export(tensor, dlpack.AllowNegativeStrides()); err != nil {
 				require.ErrorIs(t, err, view.ErrAlignment)
 			} else {
 				second := view.Must(dlpack.Import(again))
@@ -135,6 +135,11 @@ func FuzzDLPackDescriptor(f *testing.F) {
 			require.Zero(t, dlDeletions.Load())
 			require.NoError(t, tensor.Free())
 		}
-		require.EqualValues(t, 1, dlDeletions.Load())
+		if plausible := major >= 1 && major <= 99; plausible {
+			require.EqualValues(t, 1, dlDeletions.Load())
+		} else {
+			require.ErrorIs(t, err, dlpack.ErrNotDescriptor)
+			require.Zero(t, dlDeletions.Load())
+		}
 	})
 }

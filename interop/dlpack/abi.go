@@ -23,6 +23,7 @@ const (
 	deviceCPU      = 1
 	deviceCUDA     = 2
 	deviceCUDAHost = 3
+	deviceManaged  = 13
 )
 
 // The values of DLDataTypeCode that have a dtype.
@@ -41,18 +42,8 @@ const (
 	codeE2M1FN   = 17
 )
 
-// head is the part of DLManagedTensorVersioned that every version shares. Pointers are integers, here and in descriptor,
-// so that the garbage collector never meets a producer's bad one.
-type head struct {
-	major, minor uint32
-	context      uintptr
-	deleter      uintptr
-}
-
-// descriptor is DLManagedTensorVersioned, with its DLTensor from data on.
-type descriptor struct {
-	head
-	flags      uint64
+// dlTensor is DLTensor. Pointers are integers, here and below, so that the garbage collector never meets a producer's bad one.
+type dlTensor struct {
 	data       uintptr
 	device     device
 	rank       int32
@@ -60,6 +51,27 @@ type descriptor struct {
 	shape      uintptr
 	strides    uintptr
 	byteOffset uint64
+}
+
+// head is the part of DLManagedTensorVersioned that every version shares.
+type head struct {
+	major, minor uint32
+	context      uintptr
+	deleter      uintptr
+}
+
+// versioned is DLManagedTensorVersioned.
+type versioned struct {
+	head
+	flags uint64
+	dlTensor
+}
+
+// unversioned is DLManagedTensor, which came before version 1.0 and is still what Python gives by default.
+type unversioned struct {
+	dlTensor
+	context uintptr
+	deleter uintptr
 }
 
 type device struct{ kind, ordinal int32 }
@@ -80,12 +92,12 @@ var codes = map[dtype.DType]uint8{
 }
 
 // element returns the dtype of one lane. There is one lane, or two that fill a byte.
-func (d *descriptor) element() (dtype.DType, error) {
+func (d *dlTensor) element(flags uint64) (dtype.DType, error) {
 	t := d.dtype
 	for dt, code := range codes {
 		switch {
 		case code != t.code || dt.Bits() != int(t.bits):
-		case dt.IsPacked() && d.flags&flagPadded != 0:
+		case dt.IsPacked() && flags&flagPadded != 0:
 			return 0, fmt.Errorf("the %s elements are padded to a byte each, and only packed ones can be shared: %w", dt, view.ErrDType)
 		case t.lanes == 1, t.lanes == 2 && dt.IsPacked():
 			return dt, nil
@@ -102,8 +114,8 @@ func (d device) location() (view.Location, error) {
 		return view.Host, nil
 	case d.kind == deviceCUDAHost:
 		return view.Pinned, nil
-	case d.kind != deviceCUDA:
-		return 0, fmt.Errorf("device type %d is not CPU (1), CUDA (2) or CUDA host (3): %w", d.kind, view.ErrLocation)
+	case d.kind != deviceCUDA && d.kind != deviceManaged:
+		return 0, fmt.Errorf("device type %d is not CPU (1), CUDA (2), CUDA host (3) or CUDA managed (13): %w", d.kind, view.ErrLocation)
 	case d.ordinal < 0:
 		return 0, fmt.Errorf("there is no CUDA device %d: %w", d.ordinal, view.ErrLocation)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/cuda"
 	"github.com/tensormem/tensormem/internal/mem"
@@ -17,93 +16,122 @@ var (
 	errUnplaced = fmt.Errorf("it is outside memory whose GPU is not known; pass dlpack.Via with any open device: %w", view.ErrLocation)
 )
 
-// Option changes an [Export]. The zero value changes nothing.
-type Option struct {
-	torch bool
-	via   *hostdev.Device
-}
-
-func merge(options []Option) (all Option) {
-	for _, o := range options {
-		all = Option{all.torch || o.torch, cmp.Or(o.via, all.via)}
-	}
-	return all
-}
-
-// ForPyTorch keeps to the part of DLPack that PyTorch reads. Pinned memory is named as CPU memory, since PyTorch refuses
-// kDLCUDAHost, and a negative stride is an error, since PyTorch ends the process on one.
-func ForPyTorch() Option { return Option{torch: true} }
-
-// Via lets Export ask d's driver which GPU holds device memory that came from [view.Wrap] or from an outside arena.Source.
-// It need not be d's own. The memory of a Device, or from [Import], needs no such help.
-func Via(d *hostdev.Device) Option { return Option{via: d} }
-
-// Device returns the DLDeviceType and the device_id that [Export] gives t, which is what Python's __dlpack_device__ returns.
-// It does not wait for transfers.
+// Device returns the DLDeviceType and the device_id that [Export] gives t with the same options, which is what Python's
+// __dlpack_device__ returns. It does not wait for transfers.
 func Device(t view.Tensor, options ...Option) (deviceType, id int, err error) {
-	release, err := t.Hold()
+	s, err := settle(options)
+	if err == nil {
+		err = t.Err()
+	}
+	r := mem.Ref(t.Buffer())
+	if err == nil {
+		err = r.Hold()
+	}
 	if err != nil {
 		return 0, 0, failed("device", err)
 	}
-	defer release()
-	d, err := locate(t, merge(options))
+	defer r.Drop()
+	p, err := locate(&r, &s)
 	if err != nil {
 		return 0, 0, failed(fmt.Sprintf("device of %s%s", t.DType(), t.Shape()), err)
 	}
+	d := p.named(&s)
 	return int(d.kind), int(d.ordinal), nil
 }
 
-// locate names the memory of a held tensor.
-func locate(t view.Tensor, all Option) (device, error) {
-	if t.Location() == view.Host || t.Location() == view.Pinned && all.torch {
-		return device{kind: deviceCPU}, nil
-	}
-	r := mem.Ref(t.Buffer())
-	home := r.Block().Origin.Device.Load()
-	if from, ok := r.Block().Owner.(*imported); ok && home == nil {
-		return from.device, nil
-	}
-	isCUDA := false
-	if home != nil {
-		_, isCUDA = home.Driver.(*cuda.Driver)
-	}
-	switch {
-	case t.Location() == view.Pinned && isCUDA:
-		return device{kind: deviceCUDAHost}, nil
-	case t.Location() == view.Pinned: // host memory all the same, but not known to be pinned for CUDA
-		return device{kind: deviceCPU}, nil
-	case isCUDA:
-		return device{deviceCUDA, int32(home.Ordinal)}, nil
-	case home != nil:
-		return device{}, errEmulated
-	case all.via == nil:
-		return device{}, errUnplaced
-	case all.via.Info().Emulated:
-		return device{}, errEmulated
-	case r.Size() == 0:
-		return device{deviceCUDA, int32(all.via.Info().Ordinal)}, nil
-	}
-	return inspect(all.via.Context(), r.Address())
+// placement is where a tensor's memory is.
+type placement struct {
+	device device // its exact name in DLPack
+	gpu    *gpu   // where a consumer's work on it would be queued; nil if it is not known to be CUDA's
 }
 
-func inspect(context, address uintptr) (d device, err error) {
-	library, err := cuda.Load()
-	if err != nil {
-		return d, err
+// named is the device that a consumer is told.
+func (p placement) named(s *settings) device {
+	switch {
+	case s.exactDeviceType:
+	case p.device.kind == deviceCUDAHost:
+		return device{kind: deviceCPU}
+	case p.device.kind == deviceManaged:
+		return device{deviceCUDA, p.device.ordinal}
 	}
-	c, err := library.Borrow(context)
-	if err != nil {
-		return d, err
+	return p.device
+}
+
+// locate finds the memory of a held buffer.
+func locate(r *mem.Ref, s *settings) (placement, error) {
+	if r.Location() == mem.Host {
+		return placement{device: device{kind: deviceCPU}}, nil
 	}
-	defer func() { err = errors.Join(err, c.Close()) }()
-	s, err := c.Enter()
-	if err != nil {
-		return d, err
+	home := r.Block().Origin.Device.Load()
+	var owner *gpu
+	if home != nil {
+		if _, isCUDA := home.Driver.(*cuda.Driver); isCUDA {
+			owner = &gpu{home.Context, home.Ordinal}
+		}
 	}
-	defer s.Exit()
-	found, err := s.Inspect(address)
+	if from, ok := r.Block().Owner.(*imported); ok && (home == nil || owner != nil) {
+		return placement{from.device, cmp.Or(owner, from.gpu)}, nil
+	}
+	switch {
+	case r.Location() == mem.Pinned && owner != nil:
+		return placement{device{kind: deviceCUDAHost}, owner}, nil
+	case r.Location() == mem.Pinned: // host memory all the same, but not known to be pinned for CUDA
+		return placement{device: device{kind: deviceCPU}}, nil
+	case owner != nil:
+		return owner.memory(), nil
+	case home != nil:
+		return placement{}, errEmulated
+	case s.via == nil:
+		return placement{}, errUnplaced
+	case s.via.Info().Emulated:
+		return placement{}, errEmulated
+	case r.Size() == 0:
+		return gpu{ordinal: s.via.Info().Ordinal}.memory(), nil
+	}
+	return inspect(gpu{context: s.via.Context()}, r.Address())
+}
+
+// inspect asks the driver, through any of its contexts, which GPU an address is on.
+func inspect(through gpu, address uintptr) (placement, error) {
+	var found driver.Range
+	err := through.use(func(_ *cuda.Driver, c driver.Context) error {
+		s, err := c.Enter()
+		if err != nil {
+			return err
+		}
+		defer s.Exit()
+		found, err = s.Inspect(address)
+		return err
+	})
 	if err == nil && found.Kind != driver.Device {
 		err = fmt.Errorf("the CUDA driver does not know %#x as device memory: %w", address, view.ErrLocation)
 	}
-	return device{deviceCUDA, int32(found.Ordinal)}, err
+	return gpu{found.Context, found.Ordinal}.memory(), err
+}
+
+// gpu names a CUDA context by its handle. If that is 0, it is the primary context of the device with the ordinal.
+type gpu struct {
+	context uintptr
+	ordinal int
+}
+
+// memory is the placement of g's device memory.
+func (g gpu) memory() placement { return placement{device{deviceCUDA, int32(g.ordinal)}, &g} }
+
+// use calls work with g open.
+func (g gpu) use(work func(*cuda.Driver, driver.Context) error) error {
+	library, err := cuda.Load()
+	if err != nil {
+		return err
+	}
+	var c driver.Context
+	if g.context != 0 {
+		c, err = library.Borrow(g.context)
+	} else {
+		c, err = library.Open(g.ordinal)
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(work(library, c), c.Close())
 }

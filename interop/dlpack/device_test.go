@@ -1,6 +1,7 @@
 package dlpack
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -36,14 +37,14 @@ func TestExportNamesTheDevice(t *testing.T) {
 			outside := view.Must(view.Wrap(view.Memory{Location: view.Device, Address: view.Must(d.Address()), Size: 16}, dtype.F32, 4))
 			_, err := Export(outside)
 			require.ErrorContains(t, err, "dlpack.Via")
-			requireOn(t, want, outside, Via(r.Dev), ForPyTorch())
+			requireOn(t, want, outside, Via(r.Dev))
 		}
 		_, err := Export(view.Must(view.Wrap(view.Memory{Location: view.Device, Address: 1 << 20, Size: 16}, dtype.F32, 4)), Via(r.Dev))
 		require.ErrorIs(t, err, view.ErrLocation)
 
 		h := view.Must(view.NewTensor(r.Pin, dtype.F32, 4))
-		requireOn(t, device{kind: deviceCUDAHost}, h)
-		requireOn(t, device{kind: deviceCPU}, h, ForPyTorch())
+		requireOn(t, device{kind: deviceCUDAHost}, h, ExactDeviceType())
+		requireOn(t, device{kind: deviceCPU}, h)
 	})
 }
 
@@ -78,6 +79,42 @@ func TestExportWaitsForTransfers(t *testing.T) {
 		require.NoError(t, hostdev.DownloadAsync(r.S, h, view.Must(d.Slice(0, 2, 6))))
 		defer export(t, h).end()
 		require.Equal(t, []byte{0, 0, 7, 7}, raw)
+	})
+}
+
+func TestExportCanBeCancelled(t *testing.T) {
+	devtest.On(t, devtest.Standin, func(t *testing.T, r *devtest.Rig) {
+		d := view.Must(view.NewTensor(r.Dev, dtype.U8, 4))
+		release := r.Hold(r.S)
+		require.NoError(t, hostdev.ZeroAsync(r.S, d))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		_, err := Export(d, WithContext(ctx))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		release()
+		require.NoError(t, r.S.Sync(t.Context()))
+		require.NoError(t, d.Free())
+		require.Zero(t, r.Dev.Stats().Waiting)
+	})
+}
+
+// The driver reports managed memory as device memory, so the stand-in's plain kind serves.
+func TestManagedMemoryIsADeviceTensor(t *testing.T) {
+	devtest.On(t, devtest.Standin, func(t *testing.T, r *devtest.Rig) {
+		other := view.Must(r.Standin.NewForeign(0, true))
+		defer func() { require.NoError(t, other.Close()) }()
+		p := produce(t)
+		p.data, p.device = view.Must(other.Alloc(48)), device{deviceManaged, 0}
+		d := view.Must(p.give())
+		require.Equal(t, view.Device, d.Location())
+		values, seen := p.values[:], make([]float32, 12)
+		require.NoError(t, hostdev.Upload(r.S, d, view.Must(view.Of(values, 3, 4))))
+		require.NoError(t, hostdev.Download(r.S, view.Must(view.Of(seen, 3, 4)), d))
+		require.Equal(t, values, seen)
+		requireOn(t, device{deviceCUDA, 0}, d)
+		requireOn(t, device{deviceManaged, 0}, d, ExactDeviceType())
+		require.NoError(t, d.Free())
+		p.awaitDeleter(t)
 	})
 }
 

@@ -1,6 +1,9 @@
 package dlpack
 
 import (
+	"context"
+	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"testing"
@@ -10,6 +13,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/mapped"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
@@ -22,16 +26,15 @@ func newArena(t *testing.T) *arena.Arena {
 
 func TestExportDescribes(t *testing.T) {
 	v := view.Must(view.Strided(make([]float32, 12), 3, []int{2, 1, 2}, []int{8, -7, -2})).Tensor()
-	e := export(t, v.ReadOnly())
+	e := export(t, v.ReadOnly(), AllowNegativeStrides())
 	defer e.end()
-	require.Equal(t, descriptor{
-		head: head{1, 3, 0, deleter()}, flags: flagReadOnly, data: view.Must(v.Address()), device: device{1, 0},
-		rank: 3, dtype: dataType{2, 32, 1}, shape: e.shape, strides: e.strides,
-	}, e.descriptor)
+	require.Equal(t, versioned{head{1, 3, 0, deleter()}, flagReadOnly, dlTensor{
+		data: view.Must(v.Address()), device: device{1, 0}, rank: 3, dtype: dataType{2, 32, 1}, shape: e.shape, strides: e.strides,
+	}}, e.versioned)
 	require.Equal(t, []int{2, 1, 2}, view.Must(readInts("shape", e.shape, 3)))
 	require.Equal(t, []int{8, 2, -2}, view.Must(readInts("strides", e.strides, 3)))
 
-	empty := export(t, view.Must(v.Slice(0, 1, 1)), ForPyTorch())
+	empty := export(t, view.Must(v.Slice(0, 1, 1)))
 	defer empty.end()
 	require.Zero(t, empty.data)
 	require.Zero(t, empty.flags)
@@ -113,13 +116,51 @@ func TestManyExportsAtOnce(t *testing.T) {
 	require.Zero(t, a.Stats().Waiting)
 }
 
+func TestUnversionedRoundTrips(t *testing.T) {
+	a := newArena(t)
+	v := view.Must(view.Must(view.NewTensor(a, dtype.F32, 3, 4)).Slice(1, 1, 3))
+	back := view.Must(Import(view.Must(Export(v, Unversioned()))))
+	require.NoError(t, back.Fill(2))
+	require.Equal(t, v.String(), back.String())
+	unused := view.Must(Export(v, Unversioned()))
+	require.NoError(t, v.Free())
+	require.NoError(t, back.Free())
+	require.Positive(t, a.Stats().Waiting)
+	Delete(unused)
+	require.Zero(t, a.Stats().Waiting)
+}
+
+func TestMappedFilesAreAChoice(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "weights")
+	require.NoError(t, os.WriteFile(path, make([]byte, 16), 0o644))
+	file := view.Must(mapped.Open(path))
+	defer file.Close()
+	weights := view.Must(file.Tensor(0, dtype.F32, 4))
+	_, err := Export(weights)
+	require.ErrorIs(t, err, view.ErrReadOnly)
+	require.ErrorContains(t, err, "dlpack.AllowMappedFiles")
+
+	back := export(t, weights, AllowMappedFiles()).reimport()
+	require.True(t, back.IsReadOnly())
+	_, err = Export(back)
+	require.ErrorIs(t, err, view.ErrReadOnly)
+	require.NoError(t, back.Free())
+}
+
 func TestRefusedExportsHoldNothing(t *testing.T) {
 	a := newArena(t)
 	bytes := view.Must(view.NewTensor(a, dtype.U8, 16))
 	_, err := Export(view.Must(view.Must(bytes.Slice(0, 2, 10)).Reinterpret(dtype.F32)))
 	require.ErrorIs(t, err, view.ErrAlignment)
-	_, err = Export(view.Must(bytes.Step(0, -1)), ForPyTorch())
-	require.ErrorIs(t, err, shape.ErrNeedsCopy)
+	for _, options := range [][]Option{nil, {{}}, {AllowNegativeStrides(), ForPyTorch()}} {
+		_, err = Export(view.Must(bytes.Step(0, -1)), options...)
+		require.ErrorIs(t, err, shape.ErrNeedsCopy)
+	}
+	_, err = Export(bytes.ReadOnly(), Unversioned())
+	require.ErrorIs(t, err, view.ErrReadOnly)
+	var missing context.Context
+	_, err = Export(bytes, WithContext(missing))
+	require.ErrorIs(t, err, view.ErrInvalid)
 	require.NoError(t, bytes.Free())
 	require.Zero(t, a.Stats().Waiting)
 

@@ -42,7 +42,7 @@ func TestImportAndExportAgain(t *testing.T) {
 			}
 			first := view.Must(p.give())
 			require.Equal(t, c.want, floats(t, first))
-			second := export(t, first).reimport()
+			second := export(t, first, AllowNegativeStrides()).reimport()
 			require.Equal(t, first.Shape(), second.Shape())
 			require.Equal(t, view.Must(first.Address()), view.Must(second.Address()))
 
@@ -83,6 +83,59 @@ func TestImportWhatIsOptional(t *testing.T) {
 	require.Equal(t, 1, view.Must(p.give()).Len())
 }
 
+func TestImportUnversioned(t *testing.T) {
+	p := produce(t)
+	p.byteOffset = 4
+	p.setShape(2, 2)
+	p.setStrides(4, 2)
+	tensor := view.Must(p.giveUnversioned())
+	require.Equal(t, []float32{1, 3, 5, 7}, floats(t, tensor))
+	require.NoError(t, tensor.Fill(0))
+	require.NoError(t, tensor.Free())
+	require.EqualValues(t, 1, p.deleted.Load())
+
+	// The first word of each reads as a version.
+	for _, data := range []uintptr{0, 2<<32 | 1, 3<<32 | 2} {
+		p := produce(t)
+		p.data, p.device, p.dtype = data, device{deviceCUDA, 0}, dataType{codeUint, 8, 1}
+		p.setShape(int64(min(data, 5)))
+		tensor := view.Must(p.giveUnversioned())
+		require.Equal(t, data, view.Must(tensor.Address()))
+		require.NoError(t, tensor.Free())
+		require.EqualValues(t, 1, p.deleted.Load())
+	}
+
+	p = produce(t)
+	p.rank = 13
+	_, err := p.giveUnversioned()
+	require.ErrorContains(t, err, "rank 13")
+	require.EqualValues(t, 1, p.deleted.Load())
+}
+
+func TestNothingIsCalledThroughWhatIsNotPlausible(t *testing.T) {
+	for name, c := range map[string]struct {
+		spoil func(p *producer)
+		give  func(p *producer) (view.Tensor, error)
+	}{
+		"major 0":                    {func(p *producer) { p.major = 0 }, (*producer).give},
+		"half an address as major":   {func(p *producer) { p.major = 0x4f2a1040 }, (*producer).give},
+		"half an address as minor":   {func(p *producer) { p.minor = 0x7f31 }, (*producer).give},
+		"a small number as deleter":  {func(p *producer) { p.deleter = 2 }, (*producer).give},
+		"a huge number as deleter":   {func(p *producer) { p.deleter = math.MaxUint64 }, (*producer).give},
+		"unversioned, no lanes":      {func(p *producer) { p.dtype.lanes = 0 }, (*producer).giveUnversioned},
+		"unversioned, no device":     {func(p *producer) { p.device.kind = 0 }, (*producer).giveUnversioned},
+		"unversioned, negative rank": {func(p *producer) { p.rank = -1 }, (*producer).giveUnversioned},
+		"unversioned, bad deleter":   {func(p *producer) { p.deleter = 2 }, (*producer).giveUnversioned},
+	} {
+		p := produce(t)
+		c.spoil(p)
+		_, err := c.give(p)
+		require.ErrorIs(t, err, ErrNotDescriptor, name)
+		p.discard()
+		require.Zero(t, p.deleted.Load(), name)
+	}
+}
+
 func TestImportPacked(t *testing.T) {
 	p := produce(t)
 	p.values[0] = math.Float32frombits(0x000783E1)
@@ -110,7 +163,6 @@ func TestMalformedDescriptorsAreDeleted(t *testing.T) {
 		text  string
 	}{
 		"major 2":           {func(p *producer) { p.major = 2 }, errors.ErrUnsupported, "version 2.0"},
-		"major 0":           {func(p *producer) { p.major = 0 }, errors.ErrUnsupported, "version 0.0"},
 		"negative rank":     {func(p *producer) { p.rank = -1 }, shape.ErrInvalid, "rank -1"},
 		"rank 13":           {func(p *producer) { p.rank = 13 }, shape.ErrInvalid, "rank 13"},
 		"NULL shape":        {func(p *producer) { p.shape = 0 }, shape.ErrInvalid, "shape points to 0x0"},

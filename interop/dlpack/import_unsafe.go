@@ -1,13 +1,10 @@
 package dlpack
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"runtime/debug"
 	"unsafe"
-
-	"github.com/ebitengine/purego"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/mem"
@@ -18,87 +15,95 @@ import (
 // nullPage is the addresses that no memory has, and that the Go runtime does not tolerate in a pointer.
 const nullPage = 4096
 
-// Import returns a tensor over the memory that a DLManagedTensorVersioned describes, in host, pinned or CUDA memory.
+// Import returns a tensor over the memory that a descriptor describes: host, pinned, CUDA or CUDA managed memory. Managed
+// memory becomes a device tensor. It tells the two forms of descriptor apart by their contents. The unversioned one cannot say
+// that memory is read-only, so its tensor is writable.
 //
-// It always takes the descriptor over. After an error the deleter has been called, as DLPack demands for a foreign major
-// version. Otherwise [view.Tensor.Free] calls it, or, if a transfer or a hold still uses the memory then, a new goroutine
-// does once the last has ended. A tensor that is never freed keeps the producer's memory for ever.
+// Import takes the descriptor over. [view.Tensor.Free] calls its deleter, or, if a transfer or a hold still uses the memory
+// then, that happens once the last has ended. A tensor that is never freed keeps the producer's memory for ever. After an error
+// the deleter has been called, as DLPack demands for a foreign major version, unless the error matches [ErrNotDescriptor].
 //
-// The producer's work on the memory must have finished, or come first on the stream that uses the tensor. A descriptor does
-// not say how large its allocation is, so a layout that is consistent is believed. A 4-bit type with two lanes, such as
-// PyTorch's float4_e2m1fn_x2, gains a last axis of length 2.
+// The producer's work on the memory must have finished, or come first on the stream that uses the tensor. Memory from [Export]
+// that comes back, directly or through another library, is ordered with the tensor that was exported, as a view of it would be.
+//
+// A descriptor does not say how large its allocation is, so a layout that is consistent is believed. A 4-bit type with two
+// lanes, such as PyTorch's float4_e2m1fn_x2, gains a last axis of length 2.
 func Import(managed unsafe.Pointer) (view.Tensor, error) {
-	if managed == nil {
-		return view.Tensor{}, failed("import", fmt.Errorf("the descriptor is NULL: %w", shape.ErrInvalid))
-	}
-	remove := deleterOf(managed)
-	t, err := adopt(managed, remove)
+	d, err := recognise(managed)
 	if err != nil {
-		remove()
+		return view.Tensor{}, failed("import", err)
+	}
+	t, err := d.adopt()
+	if err != nil {
+		d.delete()
 		return view.Tensor{}, failed("import", err)
 	}
 	return t, nil
 }
 
-// Delete calls a descriptor's deleter, if it has one. It is for a descriptor, ours or another library's, that no consumer
-// has taken. It does nothing for nil.
+// Delete calls the deleter of a descriptor, ours or another library's, that no consumer has taken. It does nothing for nil, or
+// for what [Import] would refuse with [ErrNotDescriptor].
 func Delete(managed unsafe.Pointer) {
-	if managed != nil {
-		deleterOf(managed)()
+	if d, err := recognise(managed); err == nil {
+		d.delete()
 	}
 }
 
-func deleterOf(managed unsafe.Pointer) func() {
-	deleter, self := (*head)(managed).deleter, uintptr(managed)
-	return func() {
-		if deleter != 0 {
-			purego.SyscallN(deleter, self)
-		}
-	}
-}
-
-// imported owns the block of an imported tensor.
+// imported owns the block of an imported tensor, and remembers what its descriptor said.
 type imported struct {
 	mem.Owner
-	device device
-	remove func()
+	placement
 }
 
-// Free runs the deleter on the goroutine that called Free, which holds no lock of ours.
-func (i *imported) Free() { i.remove() }
-
-// Reclaim may be called from inside a stream. A deleter may wait for the device or for Python's lock, so it runs elsewhere.
-func (i *imported) Reclaim(bool) { go i.remove() }
-
-func adopt(managed unsafe.Pointer, remove func()) (t view.Tensor, err error) {
-	if h := (*head)(managed); h.major != majorVersion {
-		return t, fmt.Errorf("DLPack version %d.%d is not %d.x: %w", h.major, h.minor, majorVersion, errors.ErrUnsupported)
-	}
-	d := (*descriptor)(managed)
-	dt, err := d.element()
+// adopt returns a tensor whose end deletes d. After an error d is still the caller's.
+func (d descriptor) adopt() (t view.Tensor, err error) {
+	source, flags, err := d.contents()
 	if err != nil {
 		return t, err
 	}
-	l, err := d.layout()
+	dt, err := source.element(flags)
 	if err != nil {
 		return t, err
 	}
-	m, err := d.memory(dt, &l)
+	l, err := source.layout()
 	if err != nil {
 		return t, err
 	}
-	m.Release = remove
+	m, err := source.memory(dt, &l)
+	if err != nil {
+		return t, err
+	}
+	where := placement{device: source.device}
+	if m.Location == view.Device {
+		where.gpu = &gpu{ordinal: int(source.device.ordinal)}
+	}
+	var lent *loan
+	m.ReadOnly, m.Release = flags&flagReadOnly != 0, func() {
+		d.delete()
+		lent.drop()
+	}
+	if lent = loans.share(uintptr(d.address), &m); lent != nil {
+		m.Location, where = view.Location(lent.buffer.Location()), lent.placement
+	}
 	b, err := view.NewBuffer(m)
+	if err == nil {
+		t, err = view.FromBuffer(b, dt, l)
+	}
 	if err != nil {
+		lent.drop()
 		return t, err
 	}
-	block := (*mem.Ref)(&b).Block()
-	block.Owner = &imported{block.Owner, d.device, remove}
-	return view.FromBuffer(b, dt, l)
+	r := (*mem.Ref)(&b)
+	r.Block().Owner = &imported{r.Block().Owner, where}
+	if lent != nil {
+		r.Block().Origin = lent.buffer.Block().Origin
+		r.ShareLedger(lent.access.Block)
+	}
+	return t, nil
 }
 
 // layout places the elements so that the lowest is at position 0.
-func (d *descriptor) layout() (l shape.Layout, err error) {
+func (d *dlTensor) layout() (l shape.Layout, err error) {
 	if d.rank < 0 || d.rank > shape.MaxRank {
 		return l, fmt.Errorf("rank %d is outside 0 to %d: %w", d.rank, shape.MaxRank, shape.ErrInvalid)
 	}
@@ -141,8 +146,7 @@ func readInts(name string, address uintptr, n int) (ints []int, err error) {
 }
 
 // memory is the bytes that l spans.
-func (d *descriptor) memory(dt dtype.DType, l *shape.Layout) (m view.Memory, err error) {
-	m.ReadOnly = d.flags&flagReadOnly != 0
+func (d *dlTensor) memory(dt dtype.DType, l *shape.Layout) (m view.Memory, err error) {
 	if m.Location, err = d.device.location(); err != nil || l.Len() == 0 {
 		return m, err
 	}

@@ -15,7 +15,7 @@ import (
 
 // producer plays another library. It starts as float32 0 to 11, of shape [3,4], with NULL strides.
 type producer struct {
-	descriptor
+	versioned
 	dims, steps [16]int64
 	values      [12]float32
 	deleted     atomic.Int32
@@ -35,8 +35,9 @@ func produce(t *testing.T) *producer {
 	for k := range p.values {
 		p.values[k] = float32(k)
 	}
-	p.descriptor = descriptor{
-		head: head{major: 1, deleter: countDeletion()}, data: uintptr(unsafe.Pointer(&p.values)),
+	p.head = head{major: 1, deleter: countDeletion()}
+	p.dlTensor = dlTensor{
+		data:   uintptr(unsafe.Pointer(&p.values)),
 		device: device{kind: deviceCPU}, dtype: dataType{codeFloat, 32, 1}, shape: uintptr(unsafe.Pointer(&p.dims)),
 	}
 	p.setShape(3, 4)
@@ -51,6 +52,21 @@ func (p *producer) setStrides(strides ...int64) {
 }
 
 func (p *producer) give() (view.Tensor, error) { return Import(unsafe.Pointer(p)) }
+
+func (p *producer) discard() { Delete(unsafe.Pointer(p)) }
+
+// giveUnversioned rewrites the descriptor in the older form, which is shorter, and imports that.
+func (p *producer) giveUnversioned() (view.Tensor, error) {
+	*(*unversioned)(unsafe.Pointer(p)) = unversioned{dlTensor: p.dlTensor, deleter: p.deleter}
+	return p.give()
+}
+
+// relay plays a library that has consumed e, and offers it again as a tensor of its own.
+func relay(t *testing.T, e *exported) *producer {
+	p := produce(t)
+	p.dlTensor = e.dlTensor
+	return p
+}
 
 // export returns t's descriptor, which the test must pass to end or reimport.
 func export(t *testing.T, tensor view.Tensor, options ...Option) *exported {

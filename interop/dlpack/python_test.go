@@ -24,11 +24,12 @@ func peers(t *testing.T) string {
 	return prefix
 }
 
-func run(t *testing.T, cmd *exec.Cmd) {
+func run(t *testing.T, cmd *exec.Cmd) string {
 	t.Helper()
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	t.Logf("%s", out)
+	return string(out)
 }
 
 func TestPeerPython(t *testing.T) {
@@ -37,9 +38,12 @@ func TestPeerPython(t *testing.T) {
 	run(t, exec.Command("go", "build", "-buildmode=c-shared", "-o", bridge, "./internal/bridge"))
 	_, err := standin.Build(dir, standin.CUDA13)
 	require.NoError(t, err)
-	python := exec.Command(filepath.Join(prefix, "bin", "python"), "-B", "-s", "testdata/test_exchange.py")
-	python.Env = append(os.Environ(), "TENSORMEM_BRIDGE="+bridge, "LD_LIBRARY_PATH="+dir, "GODEBUG=clobberfree=1")
-	run(t, python)
+	// The second is the GPU kit's, which has PyTorch stay on the CPU here.
+	for _, script := range []string{"testdata/test_exchange.py", "testdata/test_cuda.py"} {
+		python := exec.Command(filepath.Join(prefix, "bin", "python"), "-B", "-s", script)
+		python.Env = append(os.Environ(), "TENSORMEM_BRIDGE="+bridge, "LD_LIBRARY_PATH="+dir, "GODEBUG=clobberfree=1", "TORCH_DEVICE=cpu")
+		require.Contains(t, run(t, python), "\nOK\n", "no test may be skipped")
+	}
 }
 
 // TestPeerHeader has the C compiler compare every constant, offset and size with dlpack.h.
@@ -50,11 +54,17 @@ func TestPeerHeader(t *testing.T) {
 	equal := func(expression string, value uintptr) {
 		fmt.Fprintf(&source, "_Static_assert((%s) == %d, %q);\n", expression, value, expression)
 	}
+	offsetOf := func(name string) uintptr {
+		field, _ := reflect.TypeFor[unversioned]().FieldByName(name)
+		return field.Offset
+	}
 	for name, value := range map[string]uintptr{
 		"DLPACK_MAJOR_VERSION": majorVersion, "DLPACK_MINOR_VERSION": minorVersion,
 		"DLPACK_FLAG_BITMASK_READ_ONLY": flagReadOnly, "DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED": flagPadded,
-		"kDLCPU": deviceCPU, "kDLCUDA": deviceCUDA, "kDLCUDAHost": deviceCUDAHost,
-		"sizeof(M)": reflect.TypeFor[descriptor]().Size(),
+		"kDLCPU": deviceCPU, "kDLCUDA": deviceCUDA, "kDLCUDAHost": deviceCUDAHost, "kDLCUDAManaged": deviceManaged,
+		"sizeof(M)": reflect.TypeFor[versioned]().Size(), "sizeof(DLManagedTensor)": reflect.TypeFor[unversioned]().Size(),
+		"offsetof(DLManagedTensor, dl_tensor)": offsetOf("dlTensor"), "offsetof(DLManagedTensor, manager_ctx)": offsetOf("context"),
+		"offsetof(DLManagedTensor, deleter)": offsetOf("deleter"),
 	} {
 		equal(name, value)
 	}
@@ -72,7 +82,7 @@ func TestPeerHeader(t *testing.T) {
 		"dl_tensor.dtype.code": "dtype.code", "dl_tensor.dtype.bits": "dtype.bits", "dl_tensor.dtype.lanes": "dtype.lanes",
 		"dl_tensor.shape": "shape", "dl_tensor.strides": "strides",
 	} {
-		whole := reflect.ValueOf(new(descriptor)).Elem()
+		whole := reflect.ValueOf(new(versioned)).Elem()
 		field := whole
 		for name := range strings.SplitSeq(ours, ".") {
 			field = field.FieldByName(name)

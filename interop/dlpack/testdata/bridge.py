@@ -7,8 +7,9 @@ import os
 go = c.CDLL(os.environ["TENSORMEM_BRIDGE"])
 for function, result, arguments in [
     (go.create, c.c_size_t, [c.c_char_p]),
-    (go.give, c.c_void_p, [c.c_size_t, c.c_int]),
-    (go.deviceType, c.c_int, [c.c_size_t, c.c_int]),
+    (go.give, c.c_void_p, [c.c_size_t, c.c_char_p]),
+    (go.device, c.c_int, [c.c_size_t, c.c_char_p, c.POINTER(c.c_int), c.POINTER(c.c_int)]),
+    (go.stream, c.c_size_t, []),
     (go.take, c.c_size_t, [c.c_void_p]),
     (go.discard, None, [c.c_void_p]),
     (go.fill, c.c_int, [c.c_size_t, c.c_double]),
@@ -24,7 +25,8 @@ for function, result, arguments in [
     function.restype, function.argtypes = result, arguments
 
 # A capsule keeps the pointer to its name, so these must outlive it.
-FRESH, USED = b"dltensor_versioned", b"used_dltensor_versioned"
+VERSIONED, UNVERSIONED = b"dltensor_versioned", b"dltensor"
+USED = {VERSIONED: b"used_dltensor_versioned", UNVERSIONED: b"used_dltensor"}
 
 
 class GoError(Exception):
@@ -37,9 +39,14 @@ def checked(result):
     return result
 
 
+def fresh_name(capsule):
+    """The name of a capsule that no consumer has taken, or else None."""
+    return next((name for name in USED if c.pythonapi.PyCapsule_IsValid(capsule, name)), None)
+
+
 class Tensor:
     def __init__(self, handle):
-        self.handle, self.for_torch, self.capsules = checked(handle), False, []
+        self.handle, self.options, self.capsules = checked(handle), b"", []
 
     @classmethod
     def create(cls, dtype="float32", count=12, offset=0, dims=(3, 4), strides=(4, 1), memory="arena", readonly=False):
@@ -47,20 +54,27 @@ class Tensor:
         return cls(go.create(json.dumps(request).encode()))
 
     @classmethod
-    def take(cls, array):
-        capsule = array.__dlpack__(max_version=(1, 3))
-        managed = c.pythonapi.PyCapsule_GetPointer(capsule, FRESH)
-        c.pythonapi.PyCapsule_SetName(capsule, USED)  # Import takes it over even if it fails
+    def take(cls, array, **request):
+        """Imports what array.__dlpack__(**request) gives, in either form."""
+        capsule = array.__dlpack__(**request)
+        name = fresh_name(capsule)
+        managed = c.pythonapi.PyCapsule_GetPointer(capsule, name)
+        c.pythonapi.PyCapsule_SetName(capsule, USED[name])  # Import takes it over even if it fails
         return cls(go.take(managed))
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        if max_version is None or max_version[0] < 1 or copy:
-            raise BufferError("only DLPack 1.x, and no copies")
-        self.capsules.append(c.pythonapi.PyCapsule_New(checked(go.give(self.handle, self.for_torch)), FRESH, None))
+        """Export waits for the tensor's transfers, so any stream will do."""
+        if copy:
+            raise BufferError("no copies")
+        versioned = max_version is not None and max_version[0] >= 1
+        managed = checked(go.give(self.handle, self.options if versioned else self.options + b" unversioned"))
+        self.capsules.append(c.pythonapi.PyCapsule_New(managed, VERSIONED if versioned else UNVERSIONED, None))
         return self.capsules[-1]
 
     def __dlpack_device__(self):
-        return checked(go.deviceType(self.handle, self.for_torch)), 0
+        kind, ordinal = c.c_int(), c.c_int()
+        checked(go.device(self.handle, self.options, kind, ordinal))
+        return kind.value, ordinal.value
 
     def describe(self):
         return json.loads(checked(go.describe(self.handle)))
@@ -70,6 +84,6 @@ class Tensor:
 
     def free(self):
         for capsule in self.capsules:
-            if c.pythonapi.PyCapsule_IsValid(capsule, FRESH):  # a consumer refused it
-                go.discard(c.pythonapi.PyCapsule_GetPointer(capsule, FRESH))
+            if name := fresh_name(capsule):  # a consumer refused it
+                go.discard(c.pythonapi.PyCapsule_GetPointer(capsule, name))
         checked(go.release(self.handle))

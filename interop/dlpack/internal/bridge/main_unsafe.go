@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/cgo"
+	"strings"
+	"sync"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/arena"
@@ -26,6 +28,37 @@ var (
 	host    = view.Must(arena.New(arena.Options{}))
 	failure error
 )
+
+// cuda is the first GPU, opened at its first use.
+var cuda = sync.OnceValues(func() (g struct {
+	stream *hostdev.Stream
+	pinned *arena.Arena
+}, err error,
+) {
+	dev, err := hostdev.Open(0)
+	if err == nil {
+		g.stream, err = dev.NewStream()
+	}
+	if err == nil {
+		g.pinned, err = pinned.New(dev, arena.Options{})
+	}
+	return g, err
+})
+
+// convert is view.Convert for tensors that may be on the GPU.
+func convert(dst, src view.Tensor) error {
+	if dst.Location() != view.Device && src.Location() != view.Device {
+		return view.Convert(dst, src)
+	}
+	g, err := cuda()
+	switch {
+	case err != nil:
+		return err
+	case dst.Location() == view.Device:
+		return hostdev.Upload(g.stream, dst, src, hostdev.Convert)
+	}
+	return hostdev.Download(g.stream, dst, src, hostdev.Convert)
+}
 
 func main() {}
 
@@ -47,7 +80,7 @@ func status(err error) C.int {
 
 // request asks for a layout over Count elements that hold 0, 1, 2, 3, 4, 0, 1...
 type request struct {
-	Memory        string // "arena", "go" or "pinned"
+	Memory        string // "arena", "go", "pinned" or "device"
 	DType         dtype.DType
 	Count, Offset int
 	Dims, Strides []int
@@ -59,12 +92,15 @@ func (r *request) allocate() (view.Tensor, error) {
 	case "go":
 		size, _ := r.DType.Size(r.Count)
 		return view.Must(view.Of(make([]byte, size), size)).Tensor().Reinterpret(r.DType)
-	case "pinned":
-		dev, err := hostdev.Open(0)
+	case "pinned", "device":
+		g, err := cuda()
 		if err != nil {
 			return view.Tensor{}, err
 		}
-		return view.NewTensor(view.Must(pinned.New(dev, arena.Options{})), r.DType, r.Count)
+		if r.Memory == "pinned" {
+			return view.NewTensor(g.pinned, r.DType, r.Count)
+		}
+		return view.NewTensor(g.stream.Device(), r.DType, r.Count)
 	}
 	return view.NewTensor(host, r.DType, r.Count)
 }
@@ -84,7 +120,7 @@ func (r *request) build() (view.Tensor, error) {
 		return t, err
 	}
 	l, err := shape.Strided(r.Offset, r.Dims, r.Strides)
-	if err = errors.Join(err, view.Convert(t, source)); err != nil {
+	if err = errors.Join(err, convert(t, source)); err != nil {
 		return t, err
 	}
 	if r.ReadOnly {
@@ -102,24 +138,38 @@ func create(text *C.char) C.uintptr_t {
 	return handleOf(r.build())
 }
 
-func options(forTorch C.int) []dlpack.Option {
-	if forTorch != 0 {
-		return []dlpack.Option{dlpack.ForPyTorch()}
+// options reads names that are separated by spaces.
+func options(names *C.char) (all []dlpack.Option) {
+	for name := range strings.FieldsSeq(C.GoString(names)) {
+		all = append(all, map[string]dlpack.Option{
+			"negative": dlpack.AllowNegativeStrides(), "exact": dlpack.ExactDeviceType(), "unversioned": dlpack.Unversioned(),
+		}[name])
 	}
-	return nil
+	return all
 }
 
 //export give
-func give(handle C.uintptr_t, forTorch C.int) (managed unsafe.Pointer) {
-	managed, failure = dlpack.Export(tensor(handle), options(forTorch)...)
+func give(handle C.uintptr_t, names *C.char) (managed unsafe.Pointer) {
+	managed, failure = dlpack.Export(tensor(handle), options(names)...)
 	return managed
 }
 
-//export deviceType
-func deviceType(handle C.uintptr_t, forTorch C.int) C.int {
-	kind, _, err := dlpack.Device(tensor(handle), options(forTorch)...)
-	failure = err
-	return C.int(kind)
+//export device
+func device(handle C.uintptr_t, names *C.char, kind, id *C.int) C.int {
+	deviceType, deviceID, err := dlpack.Device(tensor(handle), options(names)...)
+	*kind, *id = C.int(deviceType), C.int(deviceID)
+	return status(err)
+}
+
+// stream is the CUstream that fill and describe use.
+//
+//export stream
+func stream() C.uintptr_t {
+	g, err := cuda()
+	if failure = err; err != nil {
+		return 0
+	}
+	return C.uintptr_t(g.stream.Handle())
 }
 
 //export take
@@ -129,7 +179,10 @@ func take(managed unsafe.Pointer) C.uintptr_t { return handleOf(dlpack.Import(ma
 func discard(managed unsafe.Pointer) { dlpack.Delete(managed) }
 
 //export fill
-func fill(handle C.uintptr_t, x C.double) C.int { return status(tensor(handle).Fill(float64(x))) }
+func fill(handle C.uintptr_t, x C.double) C.int {
+	t, value := tensor(handle), view.Must(view.Of([]float64{float64(x)}))
+	return status(convert(t, view.Must(value.Broadcast(t.Shape().Dims()...)).Tensor()))
+}
 
 // release frees the tensor, and collects whatever nothing pins.
 //
@@ -158,7 +211,7 @@ func describe(handle C.uintptr_t) *C.char {
 		pairs := view.Must(view.Must(view.Of(values, -1)).Tensor().Reinterpret(dtype.C128))
 		into = view.Must(pairs.Reshape(t.Shape().Dims()...))
 	}
-	if failure = view.Convert(into, t); failure != nil {
+	if failure = convert(into, t); failure != nil {
 		return nil
 	}
 	return C.CString(string(view.Must(json.Marshal(struct {

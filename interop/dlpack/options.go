@@ -1,0 +1,57 @@
+package dlpack
+
+import (
+	"context"
+
+	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/tensor"
+)
+
+// Option changes an [Export]. Options apply in order. The zero value changes nothing.
+type Option struct{ apply func(*settings) }
+
+type settings struct {
+	beyondPyTorch
+	unversioned bool
+	via         *hostdev.Device
+	ctx         context.Context
+}
+
+// beyondPyTorch is what DLPack allows and PyTorch cannot take.
+type beyondPyTorch struct{ negativeStrides, mappedFiles, exactDeviceType bool }
+
+func settle(options []Option) (settings, error) {
+	s := settings{ctx: context.Background()}
+	for _, o := range options {
+		if o.apply != nil {
+			o.apply(&s)
+		}
+	}
+	return s, tensor.CheckContext(s.ctx)
+}
+
+// ForPyTorch keeps to what PyTorch can take. That is the default: this undoes any [AllowNegativeStrides], [AllowMappedFiles] and
+// [ExactDeviceType] before it.
+func ForPyTorch() Option { return Option{func(s *settings) { s.beyondPyTorch = beyondPyTorch{} }} }
+
+// AllowNegativeStrides exports reversed views, which NumPy reads, and on which PyTorch ends the process.
+func AllowNegativeStrides() Option { return Option{func(s *settings) { s.negativeStrides = true }} }
+
+// AllowMappedFiles exports the tensors of a mapped file or checkpoint. Their pages cannot be written, so a consumer that ignores
+// the read-only flag, as PyTorch does, ends the process with its first write.
+func AllowMappedFiles() Option { return Option{func(s *settings) { s.mappedFiles = true }} }
+
+// ExactDeviceType names pinned memory kDLCUDAHost and managed memory kDLCUDAManaged. PyTorch refuses those, so by default they
+// are kDLCPU and kDLCUDA.
+func ExactDeviceType() Option { return Option{func(s *settings) { s.exactDeviceType = true }} }
+
+// Unversioned exports a DLManagedTensor, for a consumer from before DLPack 1.0: in Python, one that passes no max_version to
+// __dlpack__. That form has no read-only flag, so a read-only tensor is refused.
+func Unversioned() Option { return Option{func(s *settings) { s.unversioned = true }} }
+
+// WithContext ends the wait for transfers when ctx ends, with an error that matches ctx's.
+func WithContext(ctx context.Context) Option { return Option{func(s *settings) { s.ctx = ctx }} }
+
+// Via lets Export ask d's driver which GPU holds device memory that came from view.Wrap or from an outside arena.Source.
+// It need not be d's own. The memory of a Device, or from [Import], needs no such help.
+func Via(d *hostdev.Device) Option { return Option{func(s *settings) { s.via = d }} }
