@@ -99,7 +99,7 @@ func TestStringsFailCleanly(t *testing.T) {
 			require.ErrorIs(t, err, view.ErrLocation, "case %d", k)
 		}
 		require.ErrorIs(t, errorOf(hostdev.UploadStrings(nil, r.Dev, host)), view.ErrInvalid)
-		require.ErrorIs(t, errorOf(hostdev.UploadStrings(r.S, nil, host)), shape.ErrInvalid)
+		require.ErrorIs(t, errorOf(hostdev.UploadStrings(r.S, nil, host)), view.ErrInvalid)
 		require.ErrorIs(t, errorOf(hostdev.UploadStrings(r.S, r.Dev, strtensor.Tensor{})), shape.ErrInvalid)
 		for nth := 1; nth <= 5; nth++ { // two calls for the offsets each way, and one for the text
 			r.Fail(emulated.Transfer, nth, false)

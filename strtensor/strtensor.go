@@ -15,6 +15,7 @@ package strtensor
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -62,6 +63,16 @@ func (t Tensor) Location() view.Location { return t.text.Location() }
 func (t Tensor) Err() error { return failed("check", t.check()) }
 
 func (t *Tensor) check() error { return cmp.Or(t.text.Err(), t.offsets.Err()) }
+
+// WaitContext returns once no transfer stands in the way of reading t, or with an error that matches ctx's if that ends first.
+// [Tensor.At], [Tensor.Strings] and [Tensor.Export] wait for the same transfers, so call this first to bound their wait.
+func (t Tensor) WaitContext(ctx context.Context) error {
+	err := t.offsets.ReadOnly().WaitContext(ctx)
+	if err == nil {
+		err = t.text.ReadOnly().WaitContext(ctx)
+	}
+	return failed("wait", err)
+}
 
 // Parts returns t's memory as it is, in any location, for a kernel. String k starts at byte offsets[k] of text and ends at the
 // next offset, or with the text if there is none. A slice has all of its parent's text: see [Tensor.Export] for only its own.

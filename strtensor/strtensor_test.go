@@ -161,7 +161,7 @@ func (r *rationed) Allocate(size int) (view.Buffer, error) {
 func TestNewFailsCleanly(t *testing.T) {
 	a := newArena(t)
 	require.ErrorIs(t, errorOf(strtensor.New(a, five, 2, 2)), shape.ErrMismatch)
-	require.ErrorIs(t, errorOf(strtensor.New(nil, five, 5)), shape.ErrInvalid)
+	require.ErrorIs(t, errorOf(strtensor.New(nil, five, 5)), view.ErrInvalid)
 	for left := range 2 {
 		require.ErrorIs(t, errorOf(strtensor.New(&rationed{a, left}, five, 5)), arena.ErrNoMemory)
 	}
@@ -185,7 +185,7 @@ func TestFreeOfOneAllocationWithBothParts(t *testing.T) {
 
 func TestZeroValueFails(t *testing.T) {
 	var s strtensor.Tensor
-	for _, err := range []error{s.Err(), s.Free(), errorOf(s.At()), errorOf(s.Strings()), errorOf(s.Reshape(1)), errorOf(s.Cut()),
+	for _, err := range []error{s.Err(), s.Free(), errorOf(s.At()), errorOf(s.Strings()), errorOf(s.Reshape(1)), errorOf(s.Cut()), s.WaitContext(t.Context()),
 		errorOf(s.Unsqueeze(0)), errorOf(s.Export(of[int32](0)))} {
 		require.Error(t, err)
 	}

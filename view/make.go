@@ -36,7 +36,7 @@ func UninitTensor(a Allocator, dt dtype.DType, dims ...int) (t Tensor, err error
 	return t, err
 }
 
-var errNoAllocator = fmt.Errorf("the allocator is nil: %w", shape.ErrInvalid)
+var errNoAllocator = fmt.Errorf("the allocator is nil: %w", ErrInvalid)
 
 func (t *Tensor) allocate(a Allocator, dt dtype.DType, dims []int, zeroed bool) error {
 	l := t.value().Layout()

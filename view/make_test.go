@@ -49,7 +49,7 @@ func TestRefusedAllocationsLeaveNothing(t *testing.T) {
 	refused(t, errOf(view.Uninit[byte](a, -2, -3)), shape.ErrInvalid, "[-2,-3]")
 	refused(t, errOf(view.New[byte](a, make([]int, 13)...)), shape.ErrInvalid, "13")
 	refused(t, errOf(view.New[float32](a, 1024, 1024)), arena.ErrNoMemory, "float32[1024,1024]", "4194304")
-	refused(t, errOf(view.New[byte](nil, 1)), shape.ErrInvalid, "nil")
+	refused(t, errOf(view.New[byte](nil, 1)), view.ErrInvalid, "nil")
 	for _, dt := range []dtype.DType{dtype.Invalid, 200} {
 		refused(t, errOf(view.NewTensor(a, dt, 0)), view.ErrDType, dt.String())
 	}

@@ -41,14 +41,14 @@ type grower interface {
 
 var (
 	errUnknown = fmt.Errorf("the slice is not from this allocator, or was freed: %w", view.ErrFreed)
-	errZero    = fmt.Errorf("the Allocator is nil, or not from New: %w", shape.ErrInvalid)
+	errZero    = fmt.Errorf("the Allocator is nil, or not from New: %w", view.ErrInvalid)
 )
 
 // New returns an allocator over host or pinned memory from a. If a has the Grow method of an arena, buffers grow in place
 // when they can.
 func New(a view.Allocator) (*Allocator, error) {
 	if a == nil {
-		return nil, fmt.Errorf("arrowmem: new: the allocator is nil: %w", shape.ErrInvalid)
+		return nil, fmt.Errorf("arrowmem: new: the allocator is nil: %w", view.ErrInvalid)
 	}
 	probe, err := a.Allocate(0)
 	if err == nil {

@@ -94,7 +94,7 @@ func TestMistakes(t *testing.T) {
 	_, err := New(dev)
 	require.ErrorIs(t, err, view.ErrLocation)
 	_, err = New(nil)
-	require.ErrorIs(t, err, shape.ErrInvalid)
+	require.ErrorIs(t, err, view.ErrInvalid)
 }
 
 func TestTensor(t *testing.T) {
@@ -117,8 +117,8 @@ func TestTensor(t *testing.T) {
 func TestNilAndZeroAllocators(t *testing.T) {
 	for _, a := range []*Allocator{nil, {}} {
 		_, err := a.Tensor(make([]byte, 4), dtype.F32)
-		require.ErrorIs(t, err, shape.ErrInvalid)
-		require.PanicsWithError(t, "arrowmem: allocate 8 bytes: the Allocator is nil, or not from New: invalid argument", func() { a.Allocate(8) })
+		require.ErrorIs(t, err, view.ErrInvalid)
+		require.PanicsWithError(t, "arrowmem: allocate 8 bytes: the Allocator is nil, or not from New: unusable argument", func() { a.Allocate(8) })
 	}
 }
 

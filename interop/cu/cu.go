@@ -19,7 +19,6 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -58,7 +57,7 @@ func Context(dev *hostdev.Device) (cu.CUContext, error) {
 func checkDevice(dev *hostdev.Device) error {
 	switch {
 	case dev == nil:
-		return fmt.Errorf("the device is nil: %w", shape.ErrInvalid)
+		return fmt.Errorf("the device is nil: %w", view.ErrInvalid)
 	case dev.Emulator() != nil:
 		return errEmulated
 	}
@@ -74,7 +73,7 @@ func checkDevice(dev *hostdev.Device) error {
 // error as it is. The thread then has the context that it had before.
 func Do(dev *hostdev.Device, work func() error) (err error) {
 	if work == nil {
-		return failed("do", fmt.Errorf("the function is nil: %w", shape.ErrInvalid))
+		return failed("do", fmt.Errorf("the function is nil: %w", view.ErrInvalid))
 	}
 	context, err := Context(dev)
 	if err != nil {
@@ -112,14 +111,14 @@ type Launch struct {
 
 // Run is [hostdev.Stream.Run] for cu: launch queues kernels on l.Stream, with the context current. They come after the
 // transfers that they conflict with and before later ones, on any stream, and the memory is kept until they end.
-func Run(s *hostdev.Stream, reads, writes []view.Tensor, launch func(l Launch) error) error {
+func Run(s *hostdev.Stream, reads, writes []view.Tensor, launch func(l Launch) error, overwrites ...hostdev.Overwrites) error {
 	switch {
 	case s == nil || launch == nil:
-		return failed("run", fmt.Errorf("the stream or the function is nil: %w", shape.ErrInvalid))
+		return failed("run", fmt.Errorf("the stream or the function is nil: %w", view.ErrInvalid))
 	case s.Device() != nil && s.Device().Emulator() != nil:
 		return failed("run", errEmulated)
 	}
 	return s.Run(reads, writes, func(l hostdev.Launch) error {
 		return launch(Launch{fromHandle[cu.Stream](l.Stream), devicePtrs(l.Reads), devicePtrs(l.Writes)})
-	})
+	}, overwrites...)
 }

@@ -199,9 +199,9 @@ func TestRefusals(t *testing.T) {
 	require.ErrorContains(t, tmcu.Do(emulated, idle), "emulated")
 	_, err = tmcu.BorrowStream(emulated, cu.NoStream)
 	require.ErrorContains(t, err, "emulated")
-	require.ErrorIs(t, tmcu.Do(nil, idle), shape.ErrInvalid)
-	require.ErrorIs(t, tmcu.Do(dev, nil), shape.ErrInvalid)
-	require.ErrorIs(t, tmcu.Run(nil, nil, nil, never), shape.ErrInvalid)
+	require.ErrorIs(t, tmcu.Do(nil, idle), view.ErrInvalid)
+	require.ErrorIs(t, tmcu.Do(dev, nil), view.ErrInvalid)
+	require.ErrorIs(t, tmcu.Run(nil, nil, nil, never), view.ErrInvalid)
 	_, err = tmcu.Borrow(cu.CUContext{})
 	require.Error(t, err)
 

@@ -71,7 +71,7 @@ func rowStride(l shape.Layout) (int, error) {
 // View returns a view that shares m's elements, such as those of a *mat.Dense or a slice of one.
 func View(m mat.RawMatrixer) (view.View[float64], error) {
 	if v := reflect.ValueOf(m); m == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return view.View[float64]{}, fmt.Errorf("gonum: view: the matrix is nil: %w", shape.ErrInvalid)
+		return view.View[float64]{}, fmt.Errorf("gonum: view: the matrix is nil: %w", view.ErrInvalid)
 	}
 	raw := m.RawMatrix()
 	return view.Strided(raw.Data, 0, []int{raw.Rows, raw.Cols}, []int{raw.Stride, 1})

@@ -121,7 +121,7 @@ func TestWaitsAndHolds(t *testing.T) {
 func TestNilAndZeroValues(t *testing.T) {
 	for _, m := range []mat.RawMatrixer{nil, (*mat.Dense)(nil)} {
 		_, err := gonum.View(m)
-		require.ErrorIs(t, err, shape.ErrInvalid)
+		require.ErrorIs(t, err, view.ErrInvalid)
 	}
 	_, _, err := gonum.Dense(view.View[float64]{})
 	require.ErrorIs(t, err, shape.ErrInvalid)

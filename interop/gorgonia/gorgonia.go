@@ -45,7 +45,7 @@ func Dense[T Element](v view.View[T]) (d *tensor.Dense, release func(), err erro
 func View[T Element](d *tensor.Dense) (v view.View[T], err error) {
 	switch {
 	case d == nil || d.Dtype().Type == nil:
-		err = fmt.Errorf("the tensor is nil or the zero value: %w", shape.ErrInvalid)
+		err = fmt.Errorf("the tensor is nil or the zero value: %w", view.ErrInvalid)
 	case d.Dtype().Type != reflect.TypeFor[T]():
 		err = fmt.Errorf("the tensor is of %v, not %v: %w", d.Dtype().Type, reflect.TypeFor[T](), view.ErrDType)
 	case !d.IsNativelyAccessible():

@@ -91,7 +91,7 @@ func TestViewRefusals(t *testing.T) {
 	_, err = gorgonia.View[int32](tensor.New(tensor.WithBacking(counting(2), []bool{true, false})))
 	require.ErrorContains(t, err, "masked")
 	_, err = gorgonia.View[int32](nil)
-	require.ErrorIs(t, err, shape.ErrInvalid)
+	require.ErrorIs(t, err, view.ErrInvalid)
 }
 
 func TestWaitsAndHolds(t *testing.T) {
@@ -123,7 +123,7 @@ func TestWaitsAndHolds(t *testing.T) {
 
 func TestZeroValues(t *testing.T) {
 	_, err := gorgonia.View[float32](new(tensor.Dense))
-	require.ErrorIs(t, err, shape.ErrInvalid)
+	require.ErrorIs(t, err, view.ErrInvalid)
 	_, _, err = gorgonia.Dense(view.View[float32]{})
 	require.ErrorIs(t, err, shape.ErrInvalid)
 }
