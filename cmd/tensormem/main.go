@@ -1,6 +1,7 @@
-// Command tensormem shows the library at work, checks a machine for it, and measures the link to a GPU.
+// Command tensormem shows the library at work, loads checkpoints, checks a machine for it, and measures the link to a GPU.
 //
 //	tensormem demo [options] [image files]
+//	tensormem load [options] PATH
 //	tensormem doctor
 //	tensormem bench [options]
 package main
@@ -30,6 +31,7 @@ type action func(operands []string, stdout, stderr io.Writer) error
 
 var commands = []command{
 	{"demo", "[image files]", "Send batches of crops from PNG or JPEG pictures to a device and back, and verify them", defineDemo},
+	{"load", "PATH", "Load a safetensors file, shard index or model folder to a device, list it or verify it", defineLoad},
 	{"doctor", "", "Check the driver, the GPUs, the locked-memory limit and huge pages", defineDoctor},
 	{"bench", "", "Measure the link to a GPU by size, direction, kind of memory and row width", defineBench},
 }
