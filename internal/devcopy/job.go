@@ -1,6 +1,10 @@
 package devcopy
 
 import (
+	"errors"
+	"fmt"
+	"math"
+
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/plan"
 )
@@ -23,23 +27,10 @@ const (
 // each other nor the source's. Buffers need not be aligned. Nothing keeps a Job or its slices after a call returns.
 type Job struct {
 	Op       Op
-	Dst, Src uintptr     // the buffers, from which Plan's offsets count
-	To, From dtype.DType // of 8 bits or more; copy a packed type as bytes, after Plan.Halve
-	// Plan is not empty. It need not be in normal form, so that PickAxis and ScaleAxis can name its axes.
-	Plan plan.Plan
+	Dst, Src uintptr // the buffers, from which the plan's offsets count
+	// Task is not empty, and need not be in normal form. Copy a packed type as bytes, after Plan.Halve.
+	plan.Task
 
-	// Step k along PickAxis is at index DstIndex[k] in the destination and SrcIndex[k] in the source. A list is nil,
-	// which means k itself, or as long as that axis of Plan.
-	PickAxis           int
-	DstIndex, SrcIndex []int
-
-	// With a Scale or an Offset, step k along ScaleAxis gives float32(x)*Scale[k] + Offset[k], rounded after each
-	// operation. Each has one value for the whole job, or is as long as that axis of Plan.
-	ScaleAxis     int
-	Scale, Offset []float32
-
-	// Truncate converts floats to integers towards zero instead of to nearest even.
-	Truncate bool
 	// Flag is the address of an aligned uint32, or 0 for none. Check and Copy set it to 1 if a value does not fit, and
 	// otherwise leave it alone. Copy writes such values as unspecified bits.
 	Flag uintptr
@@ -61,5 +52,23 @@ func Supports(to, from dtype.DType, scaled bool) bool {
 	return to.IsComplex() == from.IsComplex() && (!scaled || !to.IsComplex())
 }
 
-// channels returns the number of pairs of a scale and an offset.
-func (j *Job) channels() int { return max(len(j.Scale), len(j.Offset)) }
+// validate refuses what would make a kernel fault, or write wrong values.
+func (j *Job) validate() error {
+	from, scaled := j.From, j.Scale != nil
+	if j.Op == Fill {
+		from, scaled = j.To, false
+	}
+	switch {
+	case !Supports(j.To, from, scaled):
+		return fmt.Errorf("no kernel takes %v to %v", from, j.To)
+	case j.TableSize() > 0 && (j.Table == 0 || j.Table%entrySize != 0):
+		return fmt.Errorf("the table's address %#x is not aligned device memory", j.Table)
+	case uint64(j.entries()) > math.MaxUint32:
+		return fmt.Errorf("%d indices are too many", j.entries())
+	case j.Flag%4 != 0:
+		return fmt.Errorf("the flag's address %#x is not aligned", j.Flag)
+	case j.Op == Check && j.Flag == 0:
+		return errors.New("a check needs a flag")
+	}
+	return nil
+}

@@ -12,7 +12,7 @@ const entrySize = 8
 // inlineEntries is the longest table that travels in the kernel's arguments.
 const inlineEntries = 128
 
-func (j *Job) entries() int { return len(j.DstIndex) + len(j.SrcIndex) + j.channels() }
+func (j *Job) entries() int { return len(j.DstIndex) + len(j.SrcIndex) + len(j.Scale) }
 
 // TableSize returns the bytes of device memory that j's index lists, scales and offsets need. It is 0 when they are few
 // enough to travel with the launch.
@@ -34,9 +34,9 @@ func (j *Job) WriteTable(b []byte) {
 func (j *Job) encodeTable(b []byte) {
 	b = encodeOffsets(b, j.DstIndex, j.Plan.Axes[j.PickAxis].Dst*j.To.Bits()/8)
 	b = encodeOffsets(b, j.SrcIndex, j.Plan.Axes[j.PickAxis].Src*j.From.Bits()/8)
-	for c := range j.channels() {
-		binary.LittleEndian.PutUint32(b[c*entrySize:], math.Float32bits(channel(j.Scale, c)))
-		binary.LittleEndian.PutUint32(b[c*entrySize+4:], math.Float32bits(channel(j.Offset, c)))
+	for c, scale := range j.Scale {
+		binary.LittleEndian.PutUint32(b[c*entrySize:], math.Float32bits(scale))
+		binary.LittleEndian.PutUint32(b[c*entrySize+4:], math.Float32bits(j.Offset[c]))
 	}
 }
 
@@ -47,5 +47,3 @@ func encodeOffsets(b []byte, indices []int, stride int) []byte {
 	}
 	return b[len(indices)*entrySize:]
 }
-
-func channel(values []float32, c int) float32 { return values[min(c, len(values)-1)] }

@@ -8,6 +8,8 @@ const (
 	CodeNoDevice           int32 = 100
 	CodeInvalidDevice      int32 = 101
 	CodeInvalidContext     int32 = 201
+	CodeInvalidPTX         int32 = 218
+	CodeNoCompiler         int32 = 221
 	CodeOperatingSystem    int32 = 304
 	CodeInvalidHandle      int32 = 400
 	CodeNotReady           int32 = 600
@@ -67,6 +69,14 @@ var results = map[int32]result{
 	CodeUnsupported:      {"NOT_SUPPORTED", "not supported by this device or driver", ErrUnsupported},
 	CodeNeedsNewerDriver: {"CALL_REQUIRES_NEWER_DRIVER", "the kernel module is too old for this call", ErrUnsupported},
 	CodeUnknown:          {"UNKNOWN", "the driver gives no reason", nil},
+
+	200:            {"INVALID_IMAGE", "the module is not valid", nil},
+	209:            {"NO_BINARY_FOR_GPU", "the kernels were not built for this GPU", nil},
+	CodeInvalidPTX: {"INVALID_PTX", "the driver could not compile the kernels", nil},
+	CodeNoCompiler: {"JIT_COMPILER_NOT_FOUND", "libnvidia-ptxjitcompiler is missing, as it is from some containers", nil},
+	222:            {"UNSUPPORTED_PTX_VERSION", "the driver is too old for the kernels", nil},
+	223:            {"JIT_COMPILATION_DISABLED", "the environment forbids compiling kernels; see CUDA_DISABLE_PTX_JIT", nil},
+	701:            {"LAUNCH_OUT_OF_RESOURCES", "the GPU has too few registers or too little shared memory for the kernel", nil},
 
 	CodeCaptureUnsupported: {"STREAM_CAPTURE_UNSUPPORTED", "not allowed while a graph is being captured", nil},
 	901:                    {"STREAM_CAPTURE_INVALIDATED", "an earlier error spoiled the graph capture", nil},

@@ -91,6 +91,9 @@ type Session interface {
 	CopyBatch(s Stream, b *Batch) error
 	// Fill queues the setting of device bytes to one value.
 	Fill(s Stream, f Fill) error
+
+	// LoadModule compiles kernels for the device, which can take seconds. It needs Info.Kernels.
+	LoadModule(p Program) (Module, error)
 }
 
 // Kind is a kind of memory.

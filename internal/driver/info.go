@@ -17,10 +17,11 @@ type Info struct {
 	Register   bool // whether Session.Register works
 	Batch      bool // whether Session.CopyBatch works
 	Virtual    bool // whether Session.Reserve and Session.Map work
+	Kernels    bool // whether Session.LoadModule may be tried
 	HostAccess bool // whether a kernel may use the host address of pinned memory; false on WSL2 and Windows
 
-	// Why Register, Batch or Virtual is false, in words for a user. Otherwise empty.
-	WhyNoRegister, WhyNoBatch, WhyNoVirtual string
+	// Why Register, Batch, Virtual or Kernels is false, in words for a user. Otherwise empty.
+	WhyNoRegister, WhyNoBatch, WhyNoVirtual, WhyNoKernels string
 }
 
 // NoHostAccess is Info.WhyNoBatch where Info.HostAccess is false. There a batch that names registered memory would lose

@@ -1,18 +1,25 @@
 package driver
 
-// Loader is a Session that can load kernels.
-type Loader interface {
-	// LoadModule compiles PTX for the device and looks up its entries, which a Launch then names by index. scratch names
-	// a global array of the module, for Module.Try. Loading can take seconds.
-	LoadModule(ptx string, entries []string, scratch string) (Module, error)
+import "os"
+
+// KernelsVariable names the environment variable that, set to "off", keeps the devices that are opened afterwards from
+// running our kernels.
+const KernelsVariable = "TENSORMEM_KERNELS"
+
+// KernelsSetting returns Info.WhyNoKernels if the environment turns kernels off, and "" otherwise.
+func KernelsSetting() string {
+	if os.Getenv(KernelsVariable) == "off" {
+		return KernelsVariable + " is off"
+	}
+	return ""
 }
 
-// Module is a set of loaded kernels. It is safe for concurrent use. Each method takes an open session of the context
-// that loaded it.
+// Module is a set of loaded kernels. It is safe for concurrent use. The methods that take a session need an open one of
+// the context that loaded the module.
 type Module interface {
 	// Launch queues a kernel. It makes no heap allocation once warm.
 	Launch(in Session, s Stream, l Launch) error
-	// Scratch is the device address of the scratch array.
+	// Scratch is the device address of the module's scratch array.
 	Scratch() uintptr
 	// Try copies data to the scratch array, runs a kernel and copies the array back to data. It uses a stream of its own
 	// and allocates no device or pinned memory, so it waits for no other work. Calls must not overlap.
@@ -21,12 +28,20 @@ type Module interface {
 	Unload(in Session) error
 }
 
+// Program is what a Module is loaded from.
+type Program struct {
+	PTX         string
+	Kernels     []string // the entries, which a Launch names by index
+	Scratch     string   // a global array
+	ScratchSize int
+}
+
 // Launch is one run of a kernel, on a row of blocks.
 type Launch struct {
-	Kernel          int // an index into the module's entries
+	Kernel          int // an index into Program.Kernels
 	Blocks, Threads int
 	Args            Args
 }
 
 // Args is the bytes of a kernel's only parameter. A kernel may use fewer.
-type Args [208]uint64
+type Args [264]uint64

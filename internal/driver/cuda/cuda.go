@@ -152,6 +152,7 @@ func (d *Driver) describe(ordinal int, id uintptr) (device, error) {
 		Register:     attribute(deviceCanRegister, 0) != 0,
 		HostAccess:   attribute(deviceHostAccess, 0) != 0,
 		WhyNoVirtual: d.whyNoVirtual(attribute(deviceVirtualMemory, 0) != 0),
+		WhyNoKernels: d.whyNoKernels(),
 	}}
 	info := &dev.info
 	if !info.Register {
@@ -163,6 +164,6 @@ func (d *Driver) describe(ordinal int, id uintptr) (device, error) {
 	case !info.HostAccess:
 		info.WhyNoBatch = driver.NoHostAccess
 	}
-	info.Batch, info.Virtual = info.WhyNoBatch == "", info.WhyNoVirtual == ""
+	info.Batch, info.Virtual, info.Kernels = info.WhyNoBatch == "", info.WhyNoVirtual == "", info.WhyNoKernels == ""
 	return dev, err
 }

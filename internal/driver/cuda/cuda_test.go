@@ -91,11 +91,15 @@ func TestDevices(t *testing.T) {
 	for v, version := range map[standin.Variant]int{standin.CUDA13: 13000, standin.CUDA128: 12080, standin.NoBatch: 11000} {
 		d := strict(t, v).Driver()
 		require.Equal(t, version, d.Version())
-		want := driver.Info{Ordinal: 1, Name: "Stand-in GPU 1", Memory: 8 << 30, MaxPitch: math.MaxInt32, Register: true, Batch: true, Virtual: true, HostAccess: true}
+		want := driver.Info{
+			Ordinal: 1, Name: "Stand-in GPU 1", Memory: 8 << 30, MaxPitch: math.MaxInt32,
+			Register: true, Batch: true, Virtual: true, Kernels: true, HostAccess: true,
+		}
 		if v == standin.NoBatch {
 			want.Batch, want.Virtual, want.NUMANode = false, false, -1
 			want.WhyNoBatch = "the driver lacks the call, which came with CUDA 12.8"
 			want.WhyNoVirtual = "the driver lacks cuMemGetAllocationGranularity, one of CUDA's virtual-memory calls"
+			want.Kernels, want.WhyNoKernels = false, "the driver lacks cuModuleGetGlobal_v2"
 		}
 		devices, err := d.Devices()
 		require.NoError(t, err)

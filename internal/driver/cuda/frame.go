@@ -10,7 +10,7 @@ import (
 // only because a frame lives on the heap, where nothing moves, and is reachable until it is put back.
 type frame struct {
 	drv  *Driver
-	args [9]uintptr
+	args [11]uintptr
 
 	word, word2 uintptr
 	i32, other  int32
@@ -24,6 +24,9 @@ type frame struct {
 	allocation memAllocationProp
 	access     memAccessDesc
 	testPage   []byte
+
+	kernelArgs driver.Args
+	text       []byte
 
 	attributes [5]int32
 	values     [5]uintptr

@@ -140,7 +140,7 @@ func TestHeaderAgreesOnArgumentCounts(t *testing.T) {
 	}
 	// These are called through a variable.
 	for _, way := range directions {
-		call(names[way.linear], 4)
+		call(strings.TrimSuffix(names[way.linear], "_v2"), 4)
 	}
 	for _, s := range []symbol{cuMemcpy2DAsync, cuMemcpy3DAsync, cuMemcpy3DPeerAsync} {
 		call(names[s], 2)

@@ -64,6 +64,11 @@ const (
 	cuMemMap
 	cuMemUnmap
 	cuMemSetAccess
+	cuModuleLoadData
+	cuModuleGetFunction
+	cuModuleGetGlobal
+	cuModuleUnload
+	cuLaunchKernel
 
 	symbols
 	firstOptional = cuDevicePrimaryCtxGetState
@@ -124,4 +129,9 @@ var names = [symbols]string{
 	cuMemMap:                          "cuMemMap",
 	cuMemUnmap:                        "cuMemUnmap",
 	cuMemSetAccess:                    "cuMemSetAccess",
+	cuModuleLoadData:                  "cuModuleLoadData",
+	cuModuleGetFunction:               "cuModuleGetFunction",
+	cuModuleGetGlobal:                 "cuModuleGetGlobal_v2",
+	cuModuleUnload:                    "cuModuleUnload",
+	cuLaunchKernel:                    "cuLaunchKernel",
 }

@@ -15,17 +15,18 @@ const (
 	Registration             // Register
 	StreamCreate             // NewStream
 	EventCall                // NewEvent, Record, Query, SyncEvent and StreamWait
-	Transfer                 // Copy, CopyBatch and Fill
+	Transfer                 // Copy, CopyBatch, Fill and Module.Launch
 	calls
 )
 
 // Counters is what a device has done and what it holds.
 type Counters struct {
-	Uploaded, Downloaded     int64 // bytes queued from host to device, and back
+	Uploaded, Downloaded     int64 // bytes queued from host to device, and back, by copies and by kernels
 	Copies                   int64 // copy calls; a batch is one, and a fill is none
+	Launches                 int64 // of devcopy's kernels, without their self-check
 	DeviceBytes, PinnedBytes int64 // live
 	Streams, Events          int64 // live
-	Reservations             int64 // live
+	Reservations, Modules    int64 // live
 	Violations               int64 // calls that broke the driver's rules
 }
 
@@ -168,6 +169,8 @@ type Quirks struct {
 	NoVirtual    bool // no virtual-memory calls
 	// The codes, if not 0, with which every batch and every registration is refused, though the device claims to do them.
 	RefuseBatch, RefuseRegister int32
+	RefuseModule                int32 // the code, if not 0, with which loading a module fails
+	WrongKernel                 int   // one more than the index of a kernel that writes wrong values, or 0
 }
 
 // SetQuirks makes the device behave as another platform's, as if it had just been opened there.

@@ -58,6 +58,8 @@ type Context struct {
 	faults   [calls]fault
 	fired    int
 	counters Counters
+
+	spareLaunches *launch
 }
 
 // Open makes a new device, with an ordinal that no other has had.
@@ -70,6 +72,7 @@ func Open() *Context {
 	c.features.Set(driver.Info{
 		Ordinal: ordinal, Name: "Emulated device " + strconv.Itoa(ordinal), Memory: Capacity,
 		MaxPitch: math.MaxInt32, NUMANode: -1, Register: true, Batch: true, Virtual: true, HostAccess: true,
+		Kernels: driver.KernelsSetting() == "", WhyNoKernels: driver.KernelsSetting(),
 	})
 	return c
 }
@@ -106,10 +109,10 @@ func (c *Context) Close() error {
 		return nil
 	}
 	n := &c.counters
-	if !c.lost && n.DeviceBytes+n.PinnedBytes+n.Streams+n.Events+n.Reservations > 0 {
+	if !c.lost && n.DeviceBytes+n.PinnedBytes+n.Streams+n.Events+n.Reservations+n.Modules > 0 {
 		n.Violations++
 	}
-	n.DeviceBytes, n.PinnedBytes, n.Streams, n.Events, n.Reservations = 0, 0, 0, 0, 0
+	n.DeviceBytes, n.PinnedBytes, n.Streams, n.Events, n.Reservations, n.Modules = 0, 0, 0, 0, 0, 0
 	c.lose()
 	for h, s := range streams {
 		if s.ctx == c {

@@ -2,8 +2,11 @@ package emulated
 
 import "github.com/tensormem/tensormem/internal/race"
 
-// move carries out a copy or a fill.
-func (o *op) move() {
+// move carries out a copy, a fill or a launch. Only a launch can fail.
+func (o *op) move() error {
+	if o.kind == opLaunch {
+		return o.launch.run(o.dst, o.src)
+	}
 	o.dst.region.poison(o.dst.offset, o.dst.span)
 	if o.kind == opCopy {
 		o.src.region.poison(o.src.offset, o.src.span)
@@ -17,6 +20,7 @@ func (o *op) move() {
 			}
 		}
 	}
+	return nil
 }
 
 func (p *place) row(z, y int) []byte { return p.region.mem[p.offset+z*p.plane+y*p.pitch:] }

@@ -1,6 +1,7 @@
 package emulated
 
 import (
+	"log"
 	"math"
 	"sync"
 )
@@ -11,7 +12,8 @@ const (
 	opCopy opKind = iota
 	opFill
 	opWait
-	opKernel
+	opKernel // a Go function
+	opLaunch // one of devcopy's kernels
 )
 
 // op is one queued operation. It is stored by value, so queueing allocates only when the ring grows.
@@ -22,12 +24,17 @@ type op struct {
 	dst, src place
 	after    mark
 	kernel   func()
+	launch   *launch
 }
 
 // use adds to the counts of the regions that o touches.
 func (o *op) use(users, copying int) {
 	o.dst.use(users, copying)
 	o.src.use(users, copying)
+	if k := o.launch; k != nil {
+		k.table.use(users, copying)
+		k.flag.use(users, copying)
+	}
 }
 
 func (p *place) use(users, copying int) {
@@ -44,7 +51,10 @@ func (p *place) use(users, copying int) {
 }
 
 // reachable reports whether the memory that o touches still exists.
-func (o *op) reachable() bool { return o.dst.reachable() && o.src.reachable() }
+func (o *op) reachable() bool {
+	k := o.launch
+	return o.dst.reachable() && o.src.reachable() && (k == nil || k.table.reachable() && k.flag.reachable())
+}
 
 // mark is a point in a stream. The zero mark has been reached.
 type mark struct {
@@ -148,6 +158,9 @@ func (s *stream) serve() {
 		o := s.pop()
 		ok := s.run(&o)
 		o.use(-1, 0)
+		if o.launch != nil {
+			c.recycle(o.launch)
+		}
 		if !ok || c.lost {
 			return
 		}
@@ -175,11 +188,16 @@ func (s *stream) run(o *op) bool {
 	c.copying++
 	o.use(0, 1)
 	mu.Unlock()
-	o.move()
+	err := o.move()
 	mu.Lock()
 	o.use(0, -1)
 	c.copying--
-	ok := o.reachable()
+	if err != nil {
+		// On hardware it would be an illegal address, which loses the device.
+		c.counters.Violations++
+		log.Printf("emulated device: %v", err)
+	}
+	ok := err == nil && o.reachable()
 	if !ok || c.lost {
 		settled.Broadcast()
 	}

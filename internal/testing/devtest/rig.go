@@ -231,6 +231,7 @@ func add(a, b Counters, sign int64) Counters {
 		Uploaded: a.Uploaded + sign*b.Uploaded, Downloaded: a.Downloaded + sign*b.Downloaded, Copies: a.Copies + sign*b.Copies,
 		DeviceBytes: a.DeviceBytes + sign*b.DeviceBytes, PinnedBytes: a.PinnedBytes + sign*b.PinnedBytes,
 		Streams: a.Streams + sign*b.Streams, Events: a.Events + sign*b.Events, Violations: a.Violations + sign*b.Violations,
+		Launches: a.Launches + sign*b.Launches, Reservations: a.Reservations + sign*b.Reservations, Modules: a.Modules + sign*b.Modules,
 	}
 }
 
@@ -260,7 +261,7 @@ func (r *Rig) finish() {
 	if r.lost && len(r.devices) > 1 {
 		return // the others keep what the lost one may still touch
 	}
-	if c.DeviceBytes != 0 || c.PinnedBytes != 0 || c.Streams != 0 || c.Events != 0 {
+	if c.DeviceBytes != 0 || c.PinnedBytes != 0 || c.Streams != 0 || c.Events != 0 || c.Reservations != 0 || c.Modules != 0 {
 		r.t.Errorf("driver resources are left: %+v", c)
 	}
 	if r.Kind == Standin && r.Standin.Retains() != r.retains {

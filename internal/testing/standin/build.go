@@ -17,6 +17,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/tensormem/tensormem/internal/devcopy"
 )
 
 //go:embed c
@@ -35,9 +37,16 @@ const (
 	Noop    Variant = "noop"     // every call just succeeds; it has no controls
 )
 
+// The kernels are compiled apart, with the optimiser, and with a trap for an index outside an array.
+const kernelsObject = "gpu.o"
+
+var kernelsArgs = []string{
+	"-O1", "-fPIC", "-ffp-contract=off", "-fsanitize=bounds", "-fsanitize-undefined-trap-on-error", "-c", "c/gpu.c", "-o", kernelsObject,
+}
+
 var compilerArgs = map[Variant][]string{
-	CUDA13:  {"-DVERSION=13000", "c/standin.c"},
-	CUDA128: {"-DVERSION=12080", "c/standin.c"},
+	CUDA13:  {"-DVERSION=13000", "-DKERNELS", "c/standin.c", kernelsObject, "-lm"},
+	CUDA128: {"-DVERSION=12080", "-DKERNELS", "c/standin.c", kernelsObject, "-lm"},
 	NoBatch: {"-DVERSION=11000", "c/standin.c"},
 	Noop:    {"-O2", "c/noop.c"},
 }
@@ -75,15 +84,27 @@ func build(dir string, v Variant, soname string) (string, error) {
 		return "", err
 	}
 	defer removeAll(work)
-	if err := os.CopyFS(work, sources); err != nil {
+	if err := errors.Join(os.CopyFS(work, sources), os.CopyFS(work, devcopy.Source)); err != nil {
 		return "", err
 	}
-	cmd := exec.Command(cc[0], slices.Concat(cc[1:], args, []string{"-shared", "-fPIC", "-pthread", "-Wl,-soname," + soname, "-o", path})...)
-	cmd.Dir = work
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", cc[0], err, out)
+	if slices.Contains(args, kernelsObject) {
+		if err := compile(cc, work, kernelsArgs); err != nil {
+			return "", err
+		}
+	}
+	if err := compile(cc, work, slices.Concat(args, []string{"-shared", "-fPIC", "-pthread", "-Wl,-soname," + soname, "-o", path})); err != nil {
+		return "", err
 	}
 	return path, nil
+}
+
+func compile(cc []string, dir string, args []string) error {
+	cmd := exec.Command(cc[0], slices.Concat(cc[1:], args)...)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cc[0], err, out)
+	}
+	return nil
 }
 
 // removeAll tidies a temporary folder. Failing to do so is no reason to fail a test.

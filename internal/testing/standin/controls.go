@@ -37,6 +37,8 @@ const (
 	fired
 	retains
 	reservations
+	launches
+	modules
 )
 
 const (
@@ -50,6 +52,8 @@ const (
 	refuseRegister
 	refuseAccess
 	lossCode
+	refuseModule
+	wrongKernel
 )
 
 func flag(on bool) int32 {
@@ -77,8 +81,8 @@ func (c *Controls) count(which int32) (n int64) {
 // Counters returns the totals of all devices.
 func (c *Controls) Counters() Counters {
 	return Counters{
-		Uploaded: c.count(uploaded), Downloaded: c.count(downloaded), Copies: c.count(copies),
-		DeviceBytes: c.count(deviceBytes), PinnedBytes: c.count(pinnedBytes),
+		Uploaded: c.count(uploaded), Downloaded: c.count(downloaded), Copies: c.count(copies), Launches: c.count(launches),
+		DeviceBytes: c.count(deviceBytes), PinnedBytes: c.count(pinnedBytes), Modules: c.count(modules),
 		Streams: c.count(streams), Events: c.count(events), Reservations: c.count(reservations), Violations: c.count(violations),
 	}
 }
@@ -131,6 +135,8 @@ func (c *Controls) SetQuirks(q Quirks) {
 	c.library.set(noVirtual, flag(q.NoVirtual))
 	c.library.set(refuseBatch, q.RefuseBatch)
 	c.library.set(refuseRegister, q.RefuseRegister)
+	c.library.set(refuseModule, q.RefuseModule)
+	c.library.set(wrongKernel, int32(q.WrongKernel))
 }
 
 // RefuseAccess makes the last step of mapping virtual memory run out of memory.

@@ -54,9 +54,30 @@ static int transfer(word stream, Claim dst, Claim src, Extent e, bool strided) {
   return submit_copy(s, t);
 }
 
-#define LINEAR(name, to, from)                                                          \
-  API(name, QUEUES, (word dst, word src, word size, word stream), (dst, src, size, stream)) { \
-    return transfer(stream, (Claim){to, dst}, (Claim){from, src}, (Extent){size, 1, 1}, false); \
+// The self-check of the kernels copies between pageable memory and a module's array. As a driver may, that waits for the
+// stream. It is neither counted nor failed.
+static int copy_global(word stream, Region *r, word address, void *host, word size, bool write) {
+  Stream *s = find_stream(stream);
+  if (!s) return INVALID_HANDLE;
+  if (size > r->base + r->size - address) return violation(INVALID_VALUE, "the extent leaves the array");
+  int code = await(end_of(s));
+  unsigned char *bytes = r->bytes + (address - r->base);
+  if (!code) memcpy(write ? bytes : host, write ? host : bytes, size);
+  return code;
+}
+
+static int linear(word stream, Claim dst, Claim src, word size) {
+  bool up = src.type == HOST;
+  Claim device = up ? dst : src, other = up ? src : dst;
+  Region *r = find_region(device.address, 1);
+  if (r && r->global && other.type == HOST) return copy_global(stream, r, device.address, (void *)other.address, size, up);
+  int code = admit(FAILS(TRANSFER));
+  return code ? code : transfer(stream, dst, src, (Extent){size, 1, 1}, false);
+}
+
+#define LINEAR(name, to, from)                                                              \
+  API(name, WORK, (word dst, word src, word size, word stream), (dst, src, size, stream)) { \
+    return linear(stream, (Claim){to, dst}, (Claim){from, src}, size);                      \
   }
 LINEAR(cuMemcpyHtoDAsync_v2, DEVICE, HOST)
 LINEAR(cuMemcpyDtoHAsync_v2, HOST, DEVICE)

@@ -15,6 +15,7 @@ typedef struct {
   Context *context;
   int64_t users; // queued operations
   Page *pages;   // NULL unless it is a reservation
+  bool global;   // a module's array, which no counter includes
 } Region;
 
 // Sorted by address. Device addresses lie above what the CPU can map, and never repeat.
@@ -61,6 +62,7 @@ static unsigned char *touch(Region *r, word offset, word size) {
 }
 
 static void account(const Region *r, int64_t bytes) {
+  if (r->global) return;
   if (r->pages) { // only what is mapped counts, which is nothing unless its context ends
     counters[RESERVATIONS] += bytes > 0 ? 1 : -1;
     bytes = 0;
@@ -151,7 +153,7 @@ API(cuMemHostRegister_v2, WORK | NO_CAPTURE | FAILS(REGISTRATION), (word address
 
 static int give_back(word address, Origin origin) {
   Region *r = find_region(address, 1);
-  if (!r || r->base != address || r->origin != origin || r->pages)
+  if (!r || r->base != address || r->origin != origin || r->pages || r->global)
     return violation(origin == REGISTERED_MEMORY ? NOT_REGISTERED : INVALID_VALUE, "no such memory starts there");
   if (r->users) return violation(INVALID_VALUE, "queued work still uses the memory");
   remove_region(r);

@@ -4,7 +4,13 @@ typedef struct { struct Stream *stream; word count; } Mark;
 typedef struct { Region *region; word offset, pitch, plane, span; } Place;
 typedef struct { word width, height, depth; } Extent;
 
-// A task waits for its mark. Then it copies if it has a source, or fills if it has only a destination.
+// A launch of one of tensormem's kernels.
+typedef struct { word module; Context *context; int kernel; unsigned blocks; Place table, flag; word args[]; } Launch;
+
+static bool run_launch(const Launch *l);
+static void end_module(Object *o);
+
+// A task waits for its mark. Then it runs its launch if it has one, copies if it has a source, or fills its destination.
 typedef struct Task {
   Mark after;
   Place dst, src;
@@ -12,6 +18,7 @@ typedef struct Task {
   unsigned char value;
   bool saxpy; // adds scale times the source instead of copying it
   float scale;
+  Launch *launch;
   struct Task *next;
 } Task;
 
@@ -61,6 +68,7 @@ static void use_place(const Place *p, int change) {
 static void use(const Task *t, int change) {
   use_place(&t->dst, change);
   use_place(&t->src, change);
+  if (t->launch) use_place(&t->launch->table, change), use_place(&t->launch->flag, change);
 }
 
 static int submit(Stream *s, Task task) {
@@ -79,6 +87,7 @@ static void retire(Stream *s) {
   s->first = t->next;
   s->finished++;
   use(t, -1);
+  free(t->launch);
   free(t);
 }
 
@@ -116,11 +125,13 @@ static void perform(const Task *t) {
 
 static bool reached(Mark m) { return !m.stream || m.stream->finished >= m.count; }
 
-// advance runs no more than it takes to reach m, and reports whether holds let it.
+// advance runs no more than it takes to reach m, and reports whether it got there. A kernel that faults loses the device.
 static bool advance(Mark m) {
   while (!reached(m)) {
     if (m.stream->holds || !advance(m.stream->first->after)) return false;
-    perform(m.stream->first);
+    const Task *t = m.stream->first;
+    if (!t->launch) perform(t);
+    else if (!run_launch(t->launch)) return lose(ILLEGAL_ADDRESS), false;
     retire(m.stream);
   }
   return true;
@@ -128,7 +139,7 @@ static bool advance(Mark m) {
 
 static int await(Mark m) {
   word before = losses;
-  while (losses == before && !advance(m)) pthread_cond_wait(&changed, &lock);
+  while (losses == before && !advance(m) && losses == before) pthread_cond_wait(&changed, &lock);
   return losses == before ? SUCCESS : switches[LOSS_CODE] ? switches[LOSS_CODE] : ILLEGAL_ADDRESS;
 }
 
@@ -142,6 +153,7 @@ static void set_capturing(Stream *s, bool on) {
 static void destroy(Object *o) {
   forget_object(o);
   if (o->type == STREAM || o->type == EVENT) counters[o->type == STREAM ? STREAMS : EVENTS]--;
+  if (o->type == MODULE) end_module(o);
   if (o->type == STREAM) set_capturing((Stream *)o, false);
   else free(o);
 }
@@ -217,7 +229,7 @@ API(cuEventQuery, WORK | NO_CAPTURE | FAILS(EVENT_CALL), (word handle), (handle)
   if (!e) return INVALID_HANDLE;
   bool done = e->asked ? advance(e->mark) : reached(e->mark);
   e->asked = true;
-  return done ? SUCCESS : NOT_READY;
+  return lost ? ILLEGAL_ADDRESS : done ? SUCCESS : NOT_READY;
 }
 
 API(cuEventSynchronize, WORK | NO_CAPTURE | FAILS(EVENT_CALL), (word handle), (handle)) {

@@ -6,7 +6,7 @@
 //   - the upper half of the result register is rubbish.
 //
 // A call that breaks the contract, or one of this project's rules, is refused, printed and counted.
-// One lock covers everything. VERSION selects the optional functions.
+// One lock covers everything. VERSION and KERNELS select the optional functions.
 // TENSORMEM_STANDIN_DEVICES sets the number of devices, 2 by default.
 // TENSORMEM_STANDIN_INIT makes cuInit fail with that code.
 #define _GNU_SOURCE
@@ -17,6 +17,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include "gpu.h"
 
 typedef uint64_t word;
 typedef uint64_t result; // a CUresult in the lower half
@@ -29,9 +31,10 @@ enum {
 
 // These three lists are in the order of their Go twins.
 enum { ALLOCATION, REGISTRATION, STREAM_CREATE, EVENT_CALL, TRANSFER, CLASSES };
-enum { UPLOADED, DOWNLOADED, COPIES, DEVICE_BYTES, PINNED_BYTES, STREAMS, EVENTS, VIOLATIONS, FIRED, RETAINS, RESERVATIONS, COUNTERS };
+enum { UPLOADED, DOWNLOADED, COPIES, DEVICE_BYTES, PINNED_BYTES, STREAMS, EVENTS, VIOLATIONS, FIRED, RETAINS, RESERVATIONS,
+       LAUNCHES, MODULES, COUNTERS };
 enum { NO_REGISTER, NO_READ_ONLY, HOST_PAGE_TABLES, REFUSE_PITCHES, NO_HOST_ACCESS, NO_VIRTUAL, REFUSE_BATCH, REFUSE_REGISTER,
-       REFUSE_ACCESS, LOSS_CODE, SWITCHES };
+       REFUSE_ACCESS, LOSS_CODE, REFUSE_MODULE, WRONG_KERNEL, SWITCHES };
 
 enum { MAX_DEVICES = 8, MAX_DEPTH = 16, MAX_PITCH = INT32_MAX, POISON = 0xDB };
 #define CAPACITY (8ull << 30)
@@ -129,3 +132,4 @@ static int admit(int needs) {
 #include "context.c"
 #include "control.c"
 #include "launch.c"
+#include "module.c"

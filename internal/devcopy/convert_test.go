@@ -1,0 +1,150 @@
+package devcopy_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/devcopy"
+	"github.com/tensormem/tensormem/internal/hostcopy"
+	"github.com/tensormem/tensormem/internal/testing/exact"
+)
+
+// inputs returns every code of a type of up to 16 bits. For wider ones it returns the edges, NaNs with payloads, and noise.
+func inputs(f exact.Format) (codes []uint64) {
+	if f.Bits() <= 16 {
+		for code := range f.Mask() + 1 {
+			codes = append(codes, code)
+		}
+		return codes
+	}
+	codes = f.Edges()
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 2000 {
+		x := random.Uint64() & f.Mask()
+		codes = append(codes, x, x>>random.IntN(f.Bits()), x|(f.Largest+1)&f.Mask())
+	}
+	return codes
+}
+
+// fitting returns the codes that the host accepts for a task, and those that it refuses.
+func fitting(j devcopy.Job, codes []uint64) (fit, misfit []uint64) {
+	if !hostcopy.CanFail(&j.Task) {
+		return codes, nil
+	}
+	j.Plan.Axes[0].Len = len(codes)
+	if hostcopy.Check(pointer(exact.Of(j.From).Pack(codes)), &j.Task) == nil {
+		return codes, nil
+	}
+	if len(codes) == 1 {
+		return nil, codes
+	}
+	fit, misfit = fitting(j, codes[:len(codes)/2])
+	moreFit, moreMisfit := fitting(j, codes[len(codes)/2:])
+	return append(slices.Clip(fit), moreFit...), append(slices.Clip(misfit), moreMisfit...)
+}
+
+// sameAsHost converts codes on both sides, and wants the same bits and no flag.
+func (w *workspace) sameAsHost(t *testing.T, j devcopy.Job, codes []uint64) {
+	if len(codes) == 0 {
+		return
+	}
+	to, src := exact.Of(j.To), exact.Of(j.From).Pack(codes)
+	j.Plan.Axes[0].Len = len(codes)
+	want := make([]byte, len(codes)*to.Bits()/8)
+	got, flagged, err := w.run(j, want, src, where{})
+	require.NoError(t, err)
+	require.NoError(t, hostcopy.Run(pointer(want), pointer(src), &j.Task))
+	require.False(t, flagged, "%v to %v", j.From, j.To)
+	for i, code := range codes {
+		if to.Get(got, i) != to.Get(want, i) {
+			t.Fatalf("%v %#x to %v (truncate %v, scale %v, offset %v) is %#x, and %#x on the host",
+				j.From, code, j.To, j.Truncate, j.Scale, j.Offset, to.Get(got, i), to.Get(want, i))
+		}
+	}
+}
+
+func eachPair(visit func(j devcopy.Job, codes []uint64)) {
+	reals := slices.DeleteFunc(types(), dtype.DType.IsComplex)
+	for _, from := range reals {
+		codes := inputs(exact.Of(from))
+		for _, to := range reals {
+			visit(job(to, from, axis(1, 1, 1)), codes)
+		}
+	}
+}
+
+// eachKernelSource skips the emulated device, which converts with the host's own code.
+func eachKernelSource(t *testing.T, test func(*testing.T, *workspace)) {
+	each(t, func(t *testing.T, r *rig) {
+		if _, emulated := r.device.(controls); emulated {
+			t.Skip("it converts with the host's own code")
+		}
+		test(t, r.workspace(1<<20))
+	})
+}
+
+func TestConversionsGiveTheHostsBits(t *testing.T) {
+	eachKernelSource(t, func(t *testing.T, w *workspace) {
+		eachPair(func(j devcopy.Job, codes []uint64) {
+			for _, j.Truncate = range []bool{false, true} {
+				if j.Truncate && !(j.From.IsFloat() && j.To.IsInteger()) {
+					continue
+				}
+				fit, misfit := fitting(j, codes)
+				w.sameAsHost(t, j, fit)
+				w.flagsEach(t, j, misfit)
+			}
+		})
+	})
+}
+
+// flagsEach checks alone each refused code at which a run of them starts or ends, up to a few hundred.
+func (w *workspace) flagsEach(t *testing.T, j devcopy.Job, misfit []uint64) {
+	var ends []uint64
+	for i, code := range misfit {
+		if i == 0 || i == len(misfit)-1 || misfit[i-1] != code-1 || misfit[i+1] != code+1 {
+			ends = append(ends, code)
+		}
+	}
+	j.Op = devcopy.Check
+	for _, code := range ends[:min(len(ends), 400)] {
+		_, flagged, err := w.run(j, nil, exact.Of(j.From).Pack([]uint64{code}), where{})
+		require.NoError(t, err)
+		require.True(t, flagged, "%v %#x to %v, truncate %v", j.From, code, j.To, j.Truncate)
+	}
+}
+
+func TestScaledConversionsGiveTheHostsBits(t *testing.T) {
+	infinite, nan := float32(math.Inf(1)), math.Float32frombits(0xFFC12345)
+	pairs := [][2]float32{{0.017124753, -2.1179039}, {1, 0}, {-1e-39, 1e-41}, {infinite, -infinite}, {0, float32(math.Copysign(0, -1))}, {nan, 1}}
+	eachKernelSource(t, func(t *testing.T, w *workspace) {
+		eachPair(func(j devcopy.Job, codes []uint64) {
+			if j.To.IsInteger() && j.From.Bits() > 8 {
+				codes = codes[:min(len(codes), 2000)] // sorting out those that fit is slow
+			}
+			for _, pair := range pairs {
+				j.Scale, j.Offset = pair[:1], pair[1:]
+				fit, _ := fitting(j, codes)
+				w.sameAsHost(t, j, fit)
+			}
+		})
+	})
+}
+
+// A fused multiply-add would keep the 2^-24 that rounding the product loses.
+func TestScaleRoundsTheProductFirst(t *testing.T) {
+	each(t, func(t *testing.T, r *rig) {
+		const x = 1 + 0x1p-12
+		j := job(dtype.F32, dtype.F32, axis(1, 1, 1))
+		j.Scale, j.Offset = []float32{x}, []float32{-1}
+		f32 := exact.Of(dtype.F32)
+		got, _, err := r.workspace(4).run(j, make([]byte, 4), f32.Pack([]uint64{uint64(math.Float32bits(x))}), where{})
+		require.NoError(t, err)
+		require.Equal(t, float32(0x1p-11), math.Float32frombits(uint32(f32.Get(got, 0))))
+	})
+}

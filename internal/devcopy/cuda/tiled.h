@@ -1,0 +1,107 @@
+// The transposing kernels. Each block has one tile, of CELLS elements for each thread. It loads the tile into shared memory
+// along the source's densest axis, y, and stores it along the destination's, x. The sides of a tile are powers of two.
+
+// A tile in shared memory has a plane for each 4 bytes of an element. The pitch spreads a column over the banks.
+typedef u32 Plane[TILE_SLOTS];
+
+typedef struct {
+  Position corner;
+  int width, height; // what remains of the two axes from the corner on
+} Tile;
+
+DEVICE Tile locate_tile(const Args *a, u32 item) {
+  u32 x = take_index(&item, &a->x) << a->log_width;
+  u32 y = take_index(&item, &a->y) << a->log_height;
+  Tile t = {locate(a, item), (int)(a->width - x), (int)(a->height - y)};
+  move_along(&t.corner, &a->x, x);
+  move_along(&t.corner, &a->y, y);
+  return t;
+}
+
+// Share is a thread's part of a tile: the tile as seen from its first cell. Its kth cell is number threadIdx.x + k*THREADS.
+// The two terms share no bit, so that cell is as far from the first as thread 0's is from the corner, which Args holds.
+typedef struct {
+  Tile rest;
+  u32 slot;
+} Share;
+
+DEVICE Share share_at(const Args *a, Tile t, u32 x, u32 y) {
+  Share s = {{t.corner, t.width - (int)x, t.height - (int)y}, y * a->pitch + x};
+  move_along(&s.rest.corner, &a->x, x);
+  move_along(&s.rest.corner, &a->y, y);
+  return s;
+}
+
+DEVICE Share share_to_load(const Args *a, Tile t) {
+  return share_at(a, t, threadIdx.x >> a->log_height, threadIdx.x & ((1u << a->log_height) - 1));
+}
+
+DEVICE Share share_to_store(const Args *a, Tile t) {
+  return share_at(a, t, threadIdx.x & ((1u << a->log_width) - 1), threadIdx.x >> a->log_width);
+}
+
+DEVICE bool inside(const Share *s, const Cell *c) { return ((int)c->x < s->rest.width) & ((int)c->y < s->rest.height); }
+
+// load_tile takes a constant size. It starts all of a thread's loads before it waits for the first.
+DEVICE void load_tile(const Args *a, Plane *planes, Tile t, u32 size) {
+  Share s = share_to_load(a, t);
+  Word v[CELLS];
+  UNROLL for (u32 k = 0; k < CELLS; k++) {
+    u64 at = s.rest.corner.src + a->loads[k].offset;
+    v[k] = inside(&s, &a->loads[k]) ? load(at, size) : word(0);
+  }
+  UNROLL for (u32 k = 0; k < CELLS; k++) {
+    UNROLL for (u32 i = 0; i < (size + 3) / 4; i++) planes[i][s.slot + a->loads[k].slot] = v[k].w[i];
+  }
+}
+
+DEVICE void store_tile(const Args *a, Plane *planes, Tile t, u32 size) {
+  Share s = share_to_store(a, t);
+  UNROLL for (u32 k = 0; k < CELLS; k++) {
+    const Cell *c = &a->stores[k];
+    Word v = word(0);
+    UNROLL for (u32 i = 0; i < (size + 3) / 4; i++) v.w[i] = planes[i][s.slot + c->slot];
+    if (inside(&s, c)) store(s.rest.corner.dst + c->offset, size, v);
+  }
+}
+
+// convert_tile is store_tile for a conversion between types of up to 4 bytes.
+DEVICE void convert_tile(const Args *a, Plane *planes, Tile t) {
+  Share s = share_to_store(a, t);
+  ROLLED for (u32 k = 0; k < CELLS; k += GROUP) {
+    Word v[GROUP];
+    u64 at[GROUP];
+    u32 present = 0, channels[GROUP];
+    EACH(j) {
+      const Cell *c = &a->stores[k + j];
+      present |= (u32)inside(&s, c) << j;
+      v[j] = word(planes[0][s.slot + c->slot]);
+      at[j] = s.rest.corner.dst + c->offset;
+      channels[j] = inside(&s, c) ? s.rest.corner.channel + c->channel : a->first_channel;
+    }
+    convert(a, v, channels, present, false);
+    if (a->to.size == 1) {
+      EACH(j) if (present >> j & 1) store(at[j], 1, v[j]);
+    } else if (a->to.size == 2) {
+      EACH(j) if (present >> j & 1) store(at[j], 2, v[j]);
+    } else {
+      EACH(j) if (present >> j & 1) store(at[j], 4, v[j]);
+    }
+  }
+}
+
+DEVICE void copy_tiled(const Args *a, Plane *planes, u32 size) {
+  Tile t = locate_tile(a, blockIdx.x);
+  load_tile(a, planes, t, size);
+  __syncthreads();
+  store_tile(a, planes, t, size);
+}
+
+DEVICE void convert_tiled(const Args *a, Plane *planes) {
+  Tile t = locate_tile(a, blockIdx.x);
+  if (a->from.size == 1) load_tile(a, planes, t, 1);
+  else if (a->from.size == 2) load_tile(a, planes, t, 2);
+  else load_tile(a, planes, t, 4);
+  __syncthreads();
+  convert_tile(a, planes, t);
+}

@@ -1,0 +1,214 @@
+package devcopy
+
+import (
+	"math/bits"
+
+	"github.com/tensormem/tensormem/internal/driver"
+)
+
+// The kernels, in the order of entries. The copies and the transpositions are for words of 1, 2, 4, 8 and 16 bytes.
+const (
+	kernelCopy             = 0
+	kernelTranspose        = 5
+	kernelConvert4         = 10 // between types of up to 4 bytes
+	kernelConvert8         = 11 // between any types, at any alignment
+	kernelTransposeConvert = 12 // between types of up to 4 bytes
+)
+
+var entries = []string{
+	"tensormem_copy1", "tensormem_copy2", "tensormem_copy4", "tensormem_copy8", "tensormem_copy16",
+	"tensormem_transpose1", "tensormem_transpose2", "tensormem_transpose4", "tensormem_transpose8", "tensormem_transpose16",
+	"tensormem_convert4", "tensormem_convert8", "tensormem_transpose_convert4",
+}
+
+// linkBlocks is the most blocks of a kernel that waits on the link, and so the most multiprocessors that it takes.
+// With 16-byte words they keep 256 KiB in flight, which is over twice what PCIe 5 delivers in 2 microseconds.
+const linkBlocks = 16
+
+// A thread's start costs about half as much as an item. So once a strided kernel has blocks enough to fill the largest
+// GPUs several times, each thread takes up to maxPasses items.
+const (
+	plentyOfBlocks = 4096
+	maxPasses      = 4
+)
+
+// sector is the bytes that a GPU fetches at a time.
+const sector = 32
+
+// shape chooses the kernel and the grid for n, and completes the arguments that describe began.
+func (n nest) shape(l *driver.Launch, pinned bool) {
+	a := argsOf(l)
+	a.dst, a.src = uint64(n.dst), uint64(n.src)
+	a.dstList, a.srcList, a.firstChannel = uint32(n.dstList), uint32(n.srcList), uint32(n.firstChannel)
+	a.flags &^= flagWideDst | flagWideSrc
+	l.Threads = threads
+
+	converts := a.to.dtype != a.from.dtype || a.flags&(flagScaled|flagCheckOnly) != 0
+	small := max(a.to.size, a.from.size) <= 4 && a.flags&flagUnaligned == 0
+	logWord := bits.TrailingZeros32(a.to.size)
+	if !pinned && (small || !converts) && n.tile(a) {
+		a.items = a.x.len * a.y.len * n.setAxes(a, -1)
+		l.Kernel, l.Blocks = kernelTranspose+logWord, int(a.items)
+		if converts {
+			l.Kernel = kernelTransposeConvert
+		}
+		return
+	}
+
+	a.items = n.setAxes(a, n.group(a, small, pinned))
+	if l.Blocks = ceilDiv(int(a.items), threads); pinned {
+		l.Blocks = min(l.Blocks, linkBlocks)
+	} else {
+		l.Blocks = ceilDiv(l.Blocks, min(ceilDiv(l.Blocks, plentyOfBlocks), maxPasses))
+	}
+	switch {
+	case !converts:
+		l.Kernel = kernelCopy + logWord
+	case small:
+		l.Kernel = kernelConvert4
+	default:
+		l.Kernel = kernelConvert8
+	}
+}
+
+func ceilDiv(n, d int) int { return (n + d - 1) / d }
+
+func abs(n int) int { return max(n, -n) }
+
+// setAxes writes the loops to a, and returns the number of passes through them. group is the index of a loop, or -1.
+func (n *nest) setAxes(a *args, group int) uint32 {
+	a.innerRank, a.pickAxis, a.groupAxis = uint32(max(n.rank-1, 0)), noAxis, noAxis
+	a.outer = makeAxis(loop{}, 1)
+	for k, l := range n.loops[:n.rank] {
+		place := uint32(n.rank - 1 - k)
+		if k == 0 {
+			a.outer = makeAxis(l, l.len)
+		} else {
+			a.inner[place] = makeAxis(l, l.len)
+		}
+		if l.picked {
+			a.pickAxis = place
+		}
+		if k == group {
+			a.groupAxis = place
+		}
+	}
+	return uint32(n.words())
+}
+
+// tile sets up a tiled kernel if the two sides are dense along different loops, and takes those two out of n.
+func (n *nest) tile(a *args) bool {
+	if n.rank < 2 || a.flags&(flagFill|flagCheckOnly) != 0 {
+		return false
+	}
+	x, densest := n.loops[n.rank-1], -1
+	for k, l := range n.loops[:n.rank-1] {
+		if !l.picked && l.src != 0 && (densest < 0 || abs(l.src) < abs(n.loops[densest].src)) {
+			densest = k
+		}
+	}
+	if densest < 0 || x.picked {
+		return false
+	}
+	y := n.loops[densest]
+	// Where the source's stride along x is a few bytes, as in 8-bit pixels, a strided kernel reads it well enough.
+	if abs(y.src) >= min(abs(x.src), sector) || abs(x.src) <= 4 {
+		return false
+	}
+
+	// A tile is 64 by 32 unless an axis is shorter. With under a quarter of the cells in use, tiles are not worth it.
+	logWidth := max(min(bits.Len(uint(x.len-1)), 6), logTile-bits.Len(uint(y.len-1)))
+	tiles := ceilDiv(x.len, 1<<logWidth) * ceilDiv(y.len, 1<<(logTile-logWidth))
+	if min(x.len, y.len) == 1 || 4*x.len*y.len < tiles<<logTile {
+		return false
+	}
+	a.setTile(x, y, logWidth)
+	copy(n.loops[densest:], n.loops[densest+1:n.rank])
+	n.rank -= 2
+	return true
+}
+
+// setTile describes the tiles over two loops.
+func (a *args) setTile(x, y loop, logWidth int) {
+	width, height := 1<<logWidth, 1<<(logTile-logWidth)
+	a.x, a.y = makeAxis(x, ceilDiv(x.len, width)), makeAxis(y, ceilDiv(y.len, height))
+	a.width, a.height = uint32(x.len), uint32(y.len)
+	a.logWidth, a.logHeight = uint32(logWidth), uint32(logTile-logWidth)
+	// The padding puts the 32 cells that a warp loads in different banks. The narrowest tile has no room for it.
+	pitch := width
+	if width > 2 {
+		pitch += max(32/height, 1)
+	}
+	a.pitch = uint32(pitch)
+	at := func(column, row, offset int) cell {
+		return cell{int64(offset), uint32(column), uint32(row), uint32(row*pitch + column), uint32(column*x.channel + row*y.channel)}
+	}
+	for k := range a.loads {
+		column, row := k*threads/height, k*threads%height
+		a.loads[k] = at(column, row, column*x.src+row*y.src)
+		column, row = k*threads%width, k*threads/width
+		a.stores[k] = at(column, row, column*x.dst+row*y.dst)
+	}
+}
+
+// group turns one loop into a loop over groups of words, and returns its index, or -1 if none will do.
+func (n *nest) group(a *args, small, pinned bool) int {
+	a.member, a.memberEnd = axis{}, [groupSize]uint32{1}
+	if small && n.groupNeighbours(a, pinned) {
+		return n.rank - 1
+	}
+	// Otherwise the members lie a quarter of a loop apart, so that neighbouring threads take neighbouring words. The best
+	// loop leaves the fewest members missing. A short innermost one would have its runs broken up.
+	best, bestUse := -1, 0
+	for k, l := range n.loops[:n.rank] {
+		use := 16 * l.len / ceilDiv(l.len, groupSize)
+		if k == n.rank-1 && l.len*int(a.to.size) < groupSize*sector {
+			use = 1
+		}
+		if !l.picked && use > bestUse {
+			best, bestUse = k, use
+		}
+	}
+	if best >= 0 {
+		l := &n.loops[best]
+		groups := ceilDiv(l.len, groupSize)
+		a.member = axis{dst: int64(groups * l.dst), src: int64(groups * l.src), channel: uint32(groups * l.channel)}
+		for j := range a.memberEnd {
+			a.memberEnd[j] = uint32(min(max(l.len-j*groups, 0), groups))
+		}
+		l.len = groups
+	}
+	return best
+}
+
+// groupNeighbours groups adjoining words of the innermost loop, if a group can then be stored at once. In a check it must
+// be loaded at once instead, and across the link both.
+func (n *nest) groupNeighbours(a *args, pinned bool) bool {
+	if n.rank == 0 {
+		return false
+	}
+	l := &n.loops[n.rank-1]
+	dstAlign, srcAlign := n.alignments(n.rank - 1)
+	var wide, need uint32 = 0, flagWideDst
+	if size := int(a.to.size); l.dst == size && dstAlign%(groupSize*size) == 0 {
+		wide |= flagWideDst
+	}
+	if size := int(a.from.size); l.src == size && srcAlign%(groupSize*size) == 0 {
+		wide |= flagWideSrc
+	}
+	if a.flags&flagCheckOnly != 0 {
+		need = flagWideSrc
+	} else if pinned && l.src == int(a.from.size) {
+		need |= flagWideSrc
+	}
+	if l.picked || wide&need != need || l.len%groupSize != 0 && l.len < 8*groupSize {
+		return false
+	}
+	a.flags |= wide
+	a.member = axis{dst: int64(l.dst), src: int64(l.src), channel: uint32(l.channel)}
+	for j := range a.memberEnd {
+		a.memberEnd[j] = uint32(ceilDiv(l.len-j, groupSize))
+	}
+	*l = loop{len: ceilDiv(l.len, groupSize), dst: groupSize * l.dst, src: groupSize * l.src, channel: groupSize * l.channel}
+	return true
+}
