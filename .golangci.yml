@@ -35,6 +35,10 @@ linters:
       # A deferred Close is a fallback; where its error matters, the code checks it.
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(\)'
+      # gocritic takes the pointer checks that cgo generates for mistakes.
+      - linters: [gocritic]
+        path: internal/capi/
+        text: dupSubExpr
 
 formatters:
   enable:

@@ -47,8 +47,8 @@ func TestDTypes(t *testing.T) {
 			case dt.IsFloat():
 				want = vector(0, -1, 0.5, 1.75, -24, 224)
 			}
-			write := bind(t, unary(t, "Cast", onnxF32, element, attribute("to", element)), ort.Options{}, "x")
-			read := bind(t, unary(t, "Cast", element, onnxF32, attribute("to", onnxF32)), ort.Options{}, "x")
+			write := bind(t, unary(t, "Cast", onnxF32, element, castTo(element)), ort.Options{}, "x")
+			read := bind(t, unary(t, "Cast", element, onnxF32, castTo(onnxF32)), ort.Options{}, "x")
 
 			theirs, ours := view.Must(view.NewTensor(a, dt, 6)), view.Must(view.NewTensor(a, dt, 6))
 			require.NoError(t, view.Convert(ours, want))
@@ -192,7 +192,7 @@ func TestScalars(t *testing.T) {
 	a, b := newArena(t), negation(t, ort.Options{})
 	x, y := view.Must(view.New[float32](a)), view.Must(view.New[float32](a))
 	require.Error(t, run(b, view.Must(view.New[int64](a)), y))
-	half := bind(t, unary(t, "Cast", 10, onnxF32, attribute("to", onnxF32)), ort.Options{}, "x")
+	half := bind(t, unary(t, "Cast", 10, onnxF32, castTo(onnxF32)), ort.Options{}, "x")
 	require.NoError(t, run(half, view.Must(view.Of([]dtype.Float16{dtype.NewFloat16(1.5)})), y))
 	require.EqualValues(t, 1.5, y.At())
 	require.Zero(t, testing.AllocsPerRun(5, func() {

@@ -29,7 +29,7 @@ func deviceAllocations() int64 { return atomic.LoadInt64(&provider.state.allocat
 
 func TestDeviceTensorsAreNotCopied(t *testing.T) {
 	g := newGPU(t)
-	b := g.unary("Neg", ort.Options{})
+	b := g.negation(ort.Options{})
 	x, y := g.vector(1, 2, 3), g.zeros(3)
 	require.NoError(t, run(b, x, y))
 	require.Equal(t, []float32{-1, -2, -3}, g.values(y))
@@ -58,7 +58,7 @@ func TestPinnedTensors(t *testing.T) {
 	require.Equal(t, []float32{1, 2}, values(y))
 	require.Zero(t, provider.state.copies, "an operator on the CPU")
 
-	require.NoError(t, run(g.unary("Neg", ort.Options{}), x, y))
+	require.NoError(t, run(g.negation(ort.Options{}), x, y))
 	require.Equal(t, []float32{1, -2}, values(y))
 	require.EqualValues(t, 2, provider.state.copies, "an operator on the device needs one each way")
 }
@@ -87,7 +87,7 @@ func TestWarmDeviceRunsDoNotAllocate(t *testing.T) {
 		t.Skip("race builds drop pooled objects")
 	}
 	g := newGPU(t)
-	b, x, y := g.unary("Neg", ort.Options{Graphs: 1}), g.vector(1, 2), g.zeros(2)
+	b, x, y := g.negation(ort.Options{Graphs: 1}), g.vector(1, 2), g.zeros(2)
 	request := func() {
 		if err := b.RunContext(t.Context(), []ort.Value{ort.Tensor(x)}, []ort.Value{ort.Tensor(y)}); err != nil {
 			t.Fatal(err)
@@ -122,7 +122,7 @@ func TestSessionThatCannotTakeDeviceMemory(t *testing.T) {
 
 func TestDeviceRefusals(t *testing.T) {
 	g := newGPU(t)
-	b, x, y := g.unary("Neg", ort.Options{}), g.vector(1, 2), g.vector(7, 7)
+	b, x, y := g.negation(ort.Options{}), g.vector(1, 2), g.vector(7, 7)
 	other := view.Must(hostdev.OpenEmulated())
 	defer other.Close()
 	require.ErrorIs(t, run(b, view.Must(view.New[float32](other, 2)), y), view.ErrLocation)
@@ -143,7 +143,7 @@ func TestDeviceRefusals(t *testing.T) {
 
 func TestDeviceRunWaitsForTransfers(t *testing.T) {
 	g := newGPU(t)
-	b, x, y := g.unary("Neg", ort.Options{}), g.zeros(2), g.vector(7, 7)
+	b, x, y := g.negation(ort.Options{}), g.zeros(2), g.vector(7, 7)
 	copies, pin := view.Must(g.dev.NewStream()), view.Must(pinned.New(g.dev, arena.Options{}))
 	request, earlier := view.Must(vector(1, 2).Clone(pin)), view.Must(view.New[float32](pin, 2))
 	for _, queue := range []func() error{
@@ -165,7 +165,7 @@ func TestDeviceRunWaitsForTransfers(t *testing.T) {
 
 func TestDeviceMemoryIsHeldForTheRun(t *testing.T) {
 	g := newGPU(t)
-	b, x, y := g.unary("Neg", ort.Options{}), g.vector(1, 2), g.zeros(2)
+	b, x, y := g.negation(ort.Options{}), g.vector(1, 2), g.zeros(2)
 	at := address(x)
 	g.whileRunning(func() {
 		assert.NoError(t, x.Free())
@@ -177,7 +177,7 @@ func TestDeviceMemoryIsHeldForTheRun(t *testing.T) {
 
 func TestDeviceResults(t *testing.T) {
 	g := newGPU(t)
-	b := g.unary("Neg", ort.Options{})
+	b := g.negation(ort.Options{})
 	first, second := []ort.Value{ort.Result(view.Device)}, []ort.Value{ort.Result(view.Device)}
 	require.NoError(t, b.RunContext(t.Context(), []ort.Value{ort.Tensor(g.vector(1, 2))}, first))
 	require.Equal(t, provider.state.lastOutput, address(first[0]))
@@ -216,7 +216,7 @@ func TestDeviceResults(t *testing.T) {
 func TestStringsCannotGoToTheDevice(t *testing.T) {
 	g := newGPU(t)
 	session := g.session(input("x", onnxString), output(onnxString), namedOutput("z", onnxF32), node("Identity", "y", []string{"x"}),
-		node("Cast", "number", []string{"x"}, attribute("to", onnxF32)), node("Neg", "z", []string{"number"}))
+		node("Cast", "number", []string{"x"}, castTo(onnxF32)), node("Neg", "z", []string{"number"}))
 	b := bind(t, session, ort.Options{Stream: g.stream}, "x")
 	onHost := newStrings(t, []string{"1"}, 1)
 	onDevice := view.Must(hostdev.UploadStrings(g.stream, g.dev, onHost))

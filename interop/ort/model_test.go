@@ -68,8 +68,9 @@ func node(op, result string, operands []string, attributes ...[]byte) []byte {
 	return message(1, fields)
 }
 
-func attribute(name string, n uint64) []byte {
-	return message(5, text(1, name), number(3, n), number(20, 2))
+// castTo is the attribute of a Cast.
+func castTo(element uint64) []byte {
+	return message(5, text(1, "to"), number(3, element), number(20, 2))
 }
 
 func model(graph ...[]byte) []byte {

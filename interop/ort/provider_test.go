@@ -107,10 +107,10 @@ func (g *gpu) session(graph ...[]byte) *onnx.DynamicAdvancedSession {
 	}, graph...)
 }
 
-// unary binds y = op(x) for float32, on the device's stream.
-func (g *gpu) unary(op string, o ort.Options) *ort.Binding {
+// negation binds y = -x for float32, on the device's stream.
+func (g *gpu) negation(o ort.Options) *ort.Binding {
 	o.Stream = g.stream
-	return bind(g.t, g.session(input("x", onnxF32), output(onnxF32), node(op, "y", []string{"x"})), o, "x")
+	return bind(g.t, g.session(input("x", onnxF32), output(onnxF32), node("Neg", "y", []string{"x"})), o, "x")
 }
 
 var (

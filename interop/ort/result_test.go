@@ -126,7 +126,7 @@ func TestStrings(t *testing.T) {
 }
 
 func TestTheRuntimeReadsStrings(t *testing.T) {
-	b := bind(t, unary(t, "Cast", onnxString, onnxF32, attribute("to", onnxF32)), ort.Options{}, "x")
+	b := bind(t, unary(t, "Cast", onnxString, onnxF32, castTo(onnxF32)), ort.Options{}, "x")
 	x, y := newStrings(t, []string{"1.5", "-20"}, 2), vector(0, 0)
 	require.NoError(t, b.RunContext(t.Context(), []ort.Value{ort.Strings(x)}, []ort.Value{ort.Tensor(y)}))
 	require.Equal(t, []float32{1.5, -20}, values(y))
@@ -136,7 +136,7 @@ func TestTheRuntimeReadsStrings(t *testing.T) {
 	require.NoError(t, x.Free())
 	require.ErrorIs(t, b.RunContext(t.Context(), []ort.Value{ort.Strings(x)}, []ort.Value{ort.Tensor(y)}), view.ErrFreed)
 
-	toText := bind(t, unary(t, "Cast", onnxF32, onnxString, attribute("to", onnxString)), ort.Options{}, "x")
+	toText := bind(t, unary(t, "Cast", onnxF32, onnxString, castTo(onnxString)), ort.Options{}, "x")
 	require.Equal(t, []string{"1.5", "-20"}, view.Must(result(t, toText, ort.Tensor(y)).Strings().Strings()))
 	require.Error(t, run(toText, y, view.Must(view.NewTensor(newArena(t), dtype.U8, 2))))
 }
