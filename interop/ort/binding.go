@@ -37,7 +37,8 @@ type Options struct {
 	// graph, as do runs with a tensor on the host, and all runs if Graphs is 0.
 	//
 	// A replay overwrites the runtime's device memory that was free at its capture. So the binding refuses a device
-	// [Result], and must be the only user of its session. Nothing else may use the stream during a run, which would be captured.
+	// [Result], and [Bind] refuses any other binding of the session while it is open. Give the session a stream of its own:
+	// whatever else is queued there during a capture becomes part of the graph.
 	Graphs int
 	// CacheSize bounds how many combinations of address, dtype and shape stay described to the runtime. The least
 	// recently used goes first. 0 means 1024.
@@ -154,7 +155,11 @@ func checkBind(session *onnx.DynamicAdvancedSession, names []string, outputs int
 var errDestroyed = fmt.Errorf("the session has been destroyed: %w", arena.ErrClosed)
 
 func (b *Binding) open(names []string, o Options) (err error) {
+	if err := claim(b.session, o.Graphs > 0); err != nil {
+		return err
+	}
 	if b.api, err = capi.Open(); err != nil {
+		unclaim(b.session)
 		return err
 	}
 	defer func() {
@@ -240,4 +245,5 @@ func (b *Binding) release() {
 	b.memories.release()
 	b.api.Release()
 	b.api = nil
+	unclaim(b.session)
 }

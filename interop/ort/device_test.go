@@ -276,6 +276,18 @@ func TestGraphsNeverReplayOtherTensors(t *testing.T) {
 	}
 }
 
+func TestGraphsExcludeOtherBindings(t *testing.T) {
+	g := newGPU(t)
+	session := g.session(input("x", onnxF32), output(onnxF32), node("Neg", "y", []string{"x"}))
+	plain, graphs := ort.Options{}, ort.Options{Stream: g.stream, Graphs: 1}
+	for _, pair := range [][2]ort.Options{{plain, graphs}, {graphs, plain}, {graphs, graphs}} {
+		first := bind(t, session, pair[0], "x")
+		_, err := ort.Bind(session, []string{"x"}, []string{"y"}, pair[1])
+		require.ErrorContains(t, err, "the only one of its session")
+		require.NoError(t, first.Close())
+	}
+}
+
 func TestCUDAOptions(t *testing.T) {
 	standin.Require(t)
 	dev := view.Must(hostdev.Open(1))

@@ -2,8 +2,12 @@ package ort
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
+	"sync"
 	"sync/atomic"
+
+	onnx "github.com/yalue/onnxruntime_go"
 
 	"github.com/tensormem/tensormem/interop/ort/internal/capi"
 	"github.com/tensormem/tensormem/view"
@@ -12,6 +16,35 @@ import (
 // lastGraph is the latest graph id. A session keeps its graphs after a binding closes, so no id is used twice. Id 0 is
 // that of runs made without this package.
 var lastGraph atomic.Int64
+
+// bound counts the open bindings of each session. One with graphs counts as -1, and excludes any other: its replays would
+// overwrite their results and temporaries.
+var bound = struct {
+	sync.Mutex
+	count map[*onnx.DynamicAdvancedSession]int
+}{count: map[*onnx.DynamicAdvancedSession]int{}}
+
+func claim(session *onnx.DynamicAdvancedSession, exclusive bool) error {
+	bound.Lock()
+	defer bound.Unlock()
+	switch n := bound.count[session]; {
+	case n < 0 || n > 0 && exclusive:
+		return fmt.Errorf("a binding with graphs must be the only one of its session: %w", view.ErrInvalid)
+	case exclusive:
+		bound.count[session] = -1
+	default:
+		bound.count[session]++
+	}
+	return nil
+}
+
+func unclaim(session *onnx.DynamicAdvancedSession) {
+	bound.Lock()
+	defer bound.Unlock()
+	if bound.count[session]--; bound.count[session] <= 0 {
+		delete(bound.count, session)
+	}
+}
 
 // graphs chooses the CUDA graph of each run. A replay uses the addresses and shapes of its capture, whatever is bound, and
 // the runtime does not say whether a session has graphs on. So every run names its graph: one that only runs with the
