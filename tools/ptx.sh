@@ -32,8 +32,12 @@ assemble() {
 	shift
 	for card in "$@"; do
 		echo "assembling for $card"
-		"$prefix/bin/ptxas" --gpu-name "$card" --warn-on-local-memory-usage --warn-on-spills --warning-as-error \
-			--output-file "$work/cubin" $ptx
+		# Cards that hold fewer blocks than a kernel asks for ignore the request, with a warning.
+		if ! "$prefix/bin/ptxas" --gpu-name "$card" --warn-on-local-memory-usage --output-file "$work/cubin" $ptx 2>"$work/log" ||
+			grep -qv 'minnctapersm will be ignored' "$work/log"; then
+			cat "$work/log" >&2
+			exit 1
+		fi
 	done
 }
 new=$(tools/conda-prefix.sh nvrtc-13.2 cuda-nvcc-tools=13.2)

@@ -92,7 +92,7 @@ func TestConversionsGiveTheHostsBits(t *testing.T) {
 	eachKernelSource(t, func(t *testing.T, w *workspace) {
 		eachPair(func(j devcopy.Job, codes []uint64) {
 			for _, j.Truncate = range []bool{false, true} {
-				if j.Truncate && !(j.From.IsFloat() && j.To.IsInteger()) {
+				if j.Truncate && (!j.From.IsFloat() || !j.To.IsInteger()) {
 					continue
 				}
 				fit, misfit := fitting(j, codes)

@@ -42,7 +42,7 @@ func (e *Error) Is(target error) bool {
 	if class := results[e.Code].class; class != nil && errors.Is(class, target) {
 		return true
 	}
-	return Public != nil && target == Public(e) //nolint:errorlint // Is compares one link of the chain
+	return Public != nil && target == Public(e)
 }
 
 // As lets errors.As find this error as its public type.

@@ -6,7 +6,8 @@ typedef struct { u32 w[4]; } Word;
 #ifdef __CUDACC__
 
 #define DEVICE static __device__ __forceinline__
-#define KERNEL(name) extern "C" __global__ void __launch_bounds__(THREADS) name(const Args args)
+// The compiler keeps to few enough registers for this many blocks on a multiprocessor, if the GPU can hold that many.
+#define KERNEL(name, blocks) extern "C" __global__ void __launch_bounds__(THREADS, blocks) name(const Args args)
 #define ARGS (&args)
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")

@@ -16,7 +16,7 @@
 #include "gpu.h"
 
 #define DEVICE static
-#define KERNEL(name) static void name(const Args *args)
+#define KERNEL(name, blocks) static void name(const Args *args)
 #define ARGS args
 #define UNROLL
 #define ROLLED
