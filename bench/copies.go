@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 
 	"gonum.org/v1/gonum/mat"
 	"gorgonia.org/tensor"
@@ -77,16 +75,7 @@ func compareCopies[T number](t *table, c copyCase) error {
 		cases = append(cases, measure.Case{Name: gonum, Run: measure.Repeat(func() error { gonumInto.Copy(m); return nil })})
 	}
 	cases = append(cases, measure.Case{Name: gorgonia, Run: measure.Repeat(func() error { return tensor.Copy(gorgoniaInto, g) })})
-
-	plain()
-	want := slices.Clone(dst)
-	for _, contender := range cases {
-		clear(dst)
-		if err := contender.Run(1); err != nil || !slices.Equal(dst, want) {
-			return errors.Join(fmt.Errorf("%s: %s gives a wrong copy", c.name, contender.Name), err)
-		}
-	}
-	return t.compare(c.name, cases...)
+	return compareWrites(t, c.name, dst, plain, cases...)
 }
 
 func copies(t *table) error {

@@ -39,6 +39,8 @@ var sections = []section{
 	{"zeroed", "Allocate and free, zeroed", zeroedMethod, zeroed},
 	{"views", "Views", viewsMethod, views},
 	{"copies", "Copies to a dense buffer", copiesMethod, copies},
+	{"gather", "Gathering rows", gatherMethod, gathers},
+	{"fill", "Filling", fillMethod, fills},
 	{"request", "A request of 1 to 64 rows", requestMethod, requests},
 	{"queue", "Queueing a small pinned upload", queueMethod, queueing},
 }
@@ -47,7 +49,7 @@ func main() {
 	effort := measure.Effort{Collect: true}
 	flag.IntVar(&effort.Rounds, "rounds", 15, "`number` of turns for each contender")
 	flag.DurationVar(&effort.Turn, "turn", 50*time.Millisecond, "`length` of a turn")
-	only := flag.String("only", "", "run one `section`, and draw no chart: alloc, zeroed, views, copies, request or queue")
+	only := flag.String("only", "", "run one `section`, and draw no chart: alloc, zeroed, views, copies, gather, fill, request or queue")
 	chart := flag.String("chart", "", "write an SVG chart to `file`")
 	flag.Parse()
 	chosen := choose(*only)

@@ -35,8 +35,8 @@ func Convert[D Operand, S Source](dst D, src S, options ...Option) error {
 }
 
 func copyOnHost[D Operand, S Source](dst *D, src *S, options []Option, convert bool) error {
-	o := tensor.Options{Convert: convert}
-	if err := parse(&o, options); err != nil {
+	o, err := tensor.Parse(tensor.Options{Convert: convert}, options)
+	if err != nil {
 		return err
 	}
 	to, from := (*dst).Tensor(), (*src).Padded()

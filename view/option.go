@@ -40,22 +40,14 @@ func Affine(axis int, scale, offset []float32) Option {
 // NaN, and a value that the integer dtype still cannot hold, remain errors. Other conversions are unchanged.
 func TowardZero() Option { return Option(tensor.Truncating()) }
 
-func parse(o *tensor.Options, options []Option) error {
-	for k := range options {
-		if err := o.Add((*tensor.Option)(&options[k])); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 var errOnlyContext = fmt.Errorf("this call takes no option but WithContext: %w", ErrInvalid)
 
-// parseContext is parse for a call that neither converts nor picks.
-func parseContext(o *tensor.Options, options []Option) error {
-	err := parse(o, options)
+// parseContext returns the options of a call that neither converts nor picks.
+func parseContext(options []Option) (tensor.Options, error) {
+	o, err := tensor.Parse(tensor.Options{}, options)
 	if err == nil && !o.OnlyContext() {
-		return errOnlyContext
+		err = errOnlyContext
 	}
-	return err
+	return o, err
 }

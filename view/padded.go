@@ -70,8 +70,8 @@ func (p Padded) UnpaddedSize() int { return p.value().Valid().Size() }
 // Clone returns the full tensor, in host or pinned memory from a. The tail of [PadLeave] is zeros. Its only option is
 // [WithContext].
 func (p Padded) Clone(a Allocator, options ...Option) (t Tensor, err error) {
-	var o tensor.Options
-	if err := parseContext(&o, options); err != nil {
+	o, err := parseContext(options)
+	if err != nil {
 		return t, failed("clone", err)
 	}
 	if err := p.value().Valid().CheckHost(); err != nil {

@@ -1,6 +1,7 @@
 package view_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -56,5 +57,27 @@ func TestCopiesMatchTheModel(t *testing.T) {
 			return err
 		}
 		return model.SameBytes(to, want)
+	})
+}
+
+func TestCopiesWithOptionsMatchTheModel(t *testing.T) {
+	property.Check(t, 5000, func(p model.Pick) error {
+		c := model.DrawCopyWithOptions(p)
+		to := model.Noise(1, c.BufferSize())
+		from := model.One(p, model.Noise(2, len(to)), to)
+		c.SetValues(from, uint64(p(64)))
+		dst, src, err := c.Operands(vector(to...).Tensor().Buffer(), vector(from...).Tensor().Buffer())
+		if err != nil {
+			return err
+		}
+		call := view.Copy[view.Tensor, view.Padded]
+		if c.Converts() || p(2) == 1 {
+			call = view.Convert
+		}
+		want, refusal := c.Outcome(to, from)
+		if err := cmp.Or(model.Agree(call(dst, src, c.List()...), refusal), model.SameBytes(to, want)); err != nil {
+			return fmt.Errorf("%+v: %w", c, err)
+		}
+		return nil
 	})
 }

@@ -18,8 +18,7 @@ type Ragged[T dtype.Element] struct {
 // A row that is longer, or that shares memory with dst or the mask, is an error, and nothing is written.
 // Its only option is [WithContext].
 func CopyRagged[T dtype.Element](dst View[T], rows [][]T, how Ragged[T], options ...Option) error {
-	var o tensor.Options
-	err := parseContext(&o, options)
+	o, err := parseContext(options)
 	if err == nil {
 		mask := how.Mask.value()
 		if how.Mask.DType() == dtype.Invalid {

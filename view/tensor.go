@@ -104,8 +104,8 @@ func (t Tensor) Fill(x float64, options ...Option) error {
 }
 
 func fill[T dtype.Element](t *Tensor, x T, options []Option) error {
-	var o tensor.Options
-	if err := parse(&o, options); err != nil {
+	o, err := tensor.Parse(tensor.Options{}, options)
+	if err != nil {
 		return failed("fill", err)
 	}
 	return failed("fill", tensor.Fill(t.value(), x, &o))

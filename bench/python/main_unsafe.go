@@ -17,16 +17,21 @@ import (
 func main() {}
 
 // timeCopies takes over two DLPack descriptors, and returns the seconds that so many copies took on one thread, or -1.
+// If there are channels, each index of axis 1 has a scale and an offset.
 //
 //export timeCopies
-func timeCopies(to, from unsafe.Pointer, times C.int) C.double {
+func timeCopies(to, from unsafe.Pointer, times C.int, scale, offset *float32, channels C.int) C.double {
 	view.SetThreads(1)
 	dst, dstErr := dlpack.Import(to)
 	src, srcErr := dlpack.Import(from)
 	err := errors.Join(dstErr, srcErr)
+	var options []view.Option
+	if channels > 0 {
+		options = append(options, view.Affine(1, unsafe.Slice(scale, channels), unsafe.Slice(offset, channels)))
+	}
 	start := time.Now()
 	for k := 0; k < int(times) && err == nil; k++ {
-		err = view.Convert(dst, src)
+		err = view.Convert(dst, src, options...)
 	}
 	took := time.Since(start)
 	if err := errors.Join(err, dst.Free(), src.Free()); err != nil {

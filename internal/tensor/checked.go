@@ -85,7 +85,7 @@ func (c *Checked) check(dst *Value, src *Padded, o *Options) (err error) {
 		}
 	}
 	if c.tail == Constant {
-		return c.convertTailValue(src)
+		return c.convertTailValue(dst, src)
 	}
 	return nil
 }
@@ -147,6 +147,9 @@ func (c *Checked) setAffine(dst *Value, picked int, lists *listPair) error {
 		steps = 1
 	} else if axis == picked && c.dstIndex != nil {
 		indices, steps = c.dstIndex, len(c.dstIndex)
+	}
+	if c.tail == Repeat && steps > 1 && axis != picked && t.Plan.Axes[axis].Len < length {
+		return fmt.Errorf("PadRepeat repeats scaled elements along axis %d, which therefore takes one scale and one offset: %w", axis, shape.ErrMismatch)
 	}
 	both := resize(&c.workspace().floats, 2*steps)
 	c.scale, c.offset = both[:steps], both[steps:]

@@ -9,7 +9,9 @@ import (
 )
 
 // Option is view.Option. The zero value changes nothing.
-type Option struct {
+type Option optionFields
+
+type optionFields = struct {
 	kind  optionKind
 	ctx   context.Context
 	lists listPair
@@ -88,29 +90,37 @@ type Options struct {
 
 var errNoContext = fmt.Errorf("the context is nil: %w", mem.ErrInvalid)
 
-// Add applies one option.
-func (o *Options) Add(option *Option) error {
-	switch option.kind {
-	case contextOption:
-		if o.ctx = option.ctx; o.ctx == nil {
-			return errNoContext
+// Parse returns o with more options. It works on values, since a store through a pointer would move their lists to the heap.
+func Parse[O ~optionFields](o Options, options []O) (Options, error) {
+	for k := range options {
+		switch option := optionFields(options[k]); option.kind {
+		case contextOption:
+			if o.ctx = option.ctx; o.ctx == nil {
+				return o, errNoContext
+			}
+		case convertOption:
+			o.Convert = true
+		case truncateOption:
+			o.truncate = true
+		case pickOption:
+			if o.pick.size != 0 {
+				return o, fmt.Errorf("a copy takes one Pick: %w", mem.ErrInvalid)
+			}
+			o.pick = option.lists
+		case affineOption:
+			if o.affine.size != 0 {
+				return o, fmt.Errorf("a copy takes one Affine: %w", mem.ErrInvalid)
+			}
+			o.affine = option.lists
 		}
-	case convertOption:
-		o.Convert = true
-	case truncateOption:
-		o.truncate = true
-	case pickOption:
-		if o.pick.size != 0 {
-			return fmt.Errorf("a copy takes one Pick: %w", mem.ErrInvalid)
-		}
-		o.pick = option.lists
-	case affineOption:
-		if o.affine.size != 0 {
-			return fmt.Errorf("a copy takes one Affine: %w", mem.ErrInvalid)
-		}
-		o.affine = option.lists
 	}
-	return nil
+	return o, nil
+}
+
+// Add applies one option.
+func (o *Options) Add(option *Option) (err error) {
+	*o, err = Parse(*o, []Option{*option})
+	return err
 }
 
 // Context is what ends the call's waits.

@@ -21,20 +21,31 @@ func PadWith[T dtype.Element](p *Padded, x T, dims []int) error {
 // zero is an element of any dtype with no bit set.
 var zero scalar
 
-// convertTailValue makes of a Constant tail what the copy would make of an element with that value.
-func (c *Checked) convertTailValue(src *Padded) error {
-	t := plan.Task{To: c.Task.To, From: c.Task.From, Truncate: c.Task.Truncate, Scale: c.scale, Offset: c.offset}
-	t.Plan.Rank, t.Plan.Axes[0] = 1, plan.Axis{Len: max(len(c.scale), 1), Dst: 1}
-	if c.scale != nil && len(c.scale) == 0 {
-		return nil // the destination is empty
-	}
+// convertTailValue makes of a Constant tail what the copy would make of an element with that value. It refuses only results
+// that would be written.
+func (c *Checked) convertTailValue(dst *Value, src *Padded) error {
+	all := plan.Task{To: c.Task.To, From: c.Task.From, Truncate: c.Task.Truncate, Scale: c.scale, Offset: c.offset}
+	all.Plan.Rank, all.Plan.Axes[0] = 1, plan.Axis{Len: max(len(c.scale), 1), Dst: 1}
+	c.tailValues = resize(&c.workspace().tail, all.Plan.Len()*all.To.Bits()/8)
 	value := borrowScalar(src.value)
 	defer value.giveBack()
-	if err := hostcopy.Check(unsafe.Pointer(value), &t); err != nil {
-		return fmt.Errorf("the tail: %w", err)
+	var part plan.Task
+	for axis := range dst.layout.Rank() {
+		if !c.TailPart(dst, axis, &part) {
+			continue
+		}
+		used := all
+		if first := part.Plan.Src; len(c.scale) > 1 {
+			used.Narrow(0, first, first+part.Plan.Axes[c.Task.ScaleAxis].Len)
+		}
+		if err := hostcopy.Check(unsafe.Pointer(value), &used); err != nil {
+			return fmt.Errorf("the tail: %w", err)
+		}
+		if err := hostcopy.Run(start(c.tailValues), unsafe.Pointer(value), &used); err != nil {
+			return err
+		}
 	}
-	c.tailValues = resize(&c.workspace().tail, t.Plan.Len()*t.To.Bits()/8)
-	return hostcopy.Run(start(c.tailValues), unsafe.Pointer(value), &t)
+	return nil
 }
 
 func start(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }

@@ -1,10 +1,12 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/testing/exact"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
@@ -19,6 +21,7 @@ type Copy struct {
 	DstStart, SrcStart int    // bytes before position 0, which may misalign the elements
 	Tail               view.Tail
 	Packed             bool // view the bytes as int4, where both layouts allow
+	Options
 }
 
 // DrawCopy draws a copy.
@@ -44,20 +47,35 @@ func DrawCopy(p Pick) Copy {
 	return c
 }
 
-func (c Copy) width() int { return c.DType.Bits() / 8 }
+func (c Copy) dstType() dtype.DType { return cmp.Or(c.To, c.DType) }
+func (c Copy) width() int           { return c.DType.Bits() / 8 }
+
+// Converts reports whether the call must ask for a conversion.
+func (c Copy) Converts() bool { return c.dstType() != c.DType }
+
+// full is the source's shape, tail included.
+func (c Copy) full() []int {
+	dims := slices.Clone(c.Dst.Dims)
+	if c.Picks {
+		dims[c.PickAxis] = c.SrcLen
+	}
+	return dims
+}
 
 // BufferSize is the bytes that each buffer needs.
-func (c Copy) BufferSize() int { return max(c.Dst.Len(), c.Src.Len())*c.width() + 3*margin }
+func (c Copy) BufferSize() int {
+	return max(c.Dst.Len()*c.dstType().Bits()/8, c.Src.Len()*c.width()) + 3*margin
+}
 
-// Moved is the bytes that may cross a bus.
+// Moved is the bytes that may cross a bus, for a copy with no options.
 func (c Copy) Moved() int { return Count(c.Src.Dims) * c.width() }
 
 // Operands returns the two sides over their buffers.
 func (c Copy) Operands(to, from view.Buffer) (dst view.Tensor, src view.Padded, err error) {
-	if dst, err = c.tensor(to, c.Dst, c.DstStart); err != nil {
+	if dst, err = tensorOver(to, c.dstType(), c.Dst, c.DstStart); err != nil {
 		return dst, src, fmt.Errorf("destination: %w", err)
 	}
-	corner, err := c.tensor(from, c.Src, c.SrcStart)
+	corner, err := tensorOver(from, c.DType, c.Src, c.SrcStart)
 	if err != nil {
 		return dst, src, fmt.Errorf("source: %w", err)
 	}
@@ -68,38 +86,68 @@ func (c Copy) Operands(to, from view.Buffer) (dst view.Tensor, src view.Padded, 
 			return a, b.Padded(), nil
 		}
 	}
-	src, err = view.Pad(corner, c.Tail, c.Dst.Dims...)
+	if c.Tail == view.PadValue {
+		src, err = padders[c.DType](corner, c.PadValue, c.full())
+	} else {
+		src, err = view.Pad(corner, c.Tail, c.full()...)
+	}
 	return dst, src, err
 }
 
-// tensor reinterprets a run of bytes, which is the safe way to a misaligned view.
-func (c Copy) tensor(b view.Buffer, l Layout, start int) (view.Tensor, error) {
-	run, err := Layout{start, []int{(l.Len() + 1) * c.width()}, []int{1}}.Over(b, dtype.U8)
+// tensorOver reinterprets a run of bytes, which is the safe way to a misaligned view.
+func tensorOver(b view.Buffer, dt dtype.DType, l Layout, start int) (view.Tensor, error) {
+	run, err := Layout{start, []int{(l.Len() + 1) * dt.Bits() / 8}, []int{1}}.Over(b, dtype.U8)
 	if err == nil {
-		run, err = run.Reinterpret(c.DType)
+		run, err = run.Reinterpret(dt)
 	}
 	if err != nil {
 		return run, err
 	}
 	l.Offset += run.Offset()
-	return l.Over(run.Buffer(), c.DType)
+	return l.Over(run.Buffer(), dt)
 }
 
-// Result returns what the destination's buffer holds afterwards, given what both held before.
-func (c Copy) Result(to, from []byte) []byte {
-	after, width := slices.Clone(to), c.width()
-	dst, src := c.Dst.List(), c.Src.List()
-	build(dst.Dims, 1, func(index []int) int {
+// Result is Outcome for a copy that cannot be refused.
+func (c Copy) Result(to, from []byte) []byte { return view.Must(c.Outcome(to, from)) }
+
+// Outcome returns what the destination's buffer holds afterwards, given what both held before, and the sentinel of the call's error.
+func (c Copy) Outcome(to, from []byte) (after []byte, refusal error) {
+	after = slices.Clone(to)
+	dst, src, width := c.Dst.List(), c.Src.List(), c.dstType().Bits()/8
+	steps := slices.Clone(dst.Dims)
+	if c.Picks {
+		steps[c.PickAxis] = max(len(c.DstIndex), len(c.SrcIndex))
+	}
+	build(steps, 1, func(index []int) int {
+		source := slices.Clone(index)
+		if c.DstIndex != nil {
+			index[c.PickAxis] = c.DstIndex[index[c.PickAxis]]
+		}
+		if c.SrcIndex != nil {
+			source[c.PickAxis] = c.SrcIndex[source[c.PickAxis]]
+		}
 		element, inside := after[c.DstStart+dst.Position(index)*width:][:width], true
 		for k, n := range src.Dims {
-			inside, index[k] = inside && index[k] < n, min(index[k], n-1)
+			inside, source[k] = inside && source[k] < n, min(source[k], n-1)
 		}
-		if inside || c.Tail == view.PadRepeat {
-			copy(element, from[c.SrcStart+src.Position(index)*width:])
-		} else if c.Tail == view.PadZero {
+		fits := true
+		switch read := inside || c.Tail == view.PadRepeat; {
+		case read && c.To == dtype.Invalid:
+			copy(element, from[c.SrcStart+src.Position(source)*width:])
+		case read:
+			fits = c.convert(element, exact.Of(c.DType).Get(from[c.SrcStart:], src.Position(source)), index)
+		case c.Tail == view.PadValue:
+			fits = c.convert(element, c.encode(c.PadValue), index)
+		case c.Tail == view.PadZero:
 			clear(element)
+		}
+		if !fits {
+			refusal = view.ErrValue
 		}
 		return 0
 	})
-	return after
+	if refusal != nil {
+		return slices.Clone(to), refusal
+	}
+	return after, nil
 }
