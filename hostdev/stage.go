@@ -44,20 +44,13 @@ func (t *copying) upload(dst, src *tensor.Value, p *plan.Plan) error {
 	limit := t.stream.device.beginStaging(dst)
 	defer t.stream.device.endStaging()
 	var piece plan.Plan
-	if dst.DType() != src.DType() && hostcopy.CanFail(&plan.Task{To: dst.DType(), From: src.DType()}) {
-		for c := p.Chunks(limit); c.Next(&piece); {
-			piece.Normalize()
-			if err := hostcopy.Check(src.Ref().Pointer(), &plan.Task{Plan: piece, To: dst.DType(), From: src.DType()}); err != nil {
-				return err
-			}
-			evict(src, &piece)
-		}
+	if err := src.CheckValues(t.ctx, &plan.Task{Plan: *p, To: dst.DType(), From: src.DType()}); err != nil {
+		return err
 	}
 	for c := p.Chunks(limit); c.Next(&piece); {
 		if err := t.uploadChunk(dst, src, &piece); err != nil {
 			return err
 		}
-		evict(src, &piece)
 	}
 	return src.Verify()
 }
@@ -76,7 +69,7 @@ func (t *copying) uploadChunk(dst, src *tensor.Value, piece *plan.Plan) error {
 	var pack, send plan.Plan
 	piece.Split(&pack, &send)
 	stage.value().Ref().Bytes()[size-1] = 0 // for the half byte after an odd count of 4-bit elements
-	if err := tensor.Move(stage.value().Ref().Pointer(), dst.DType(), src.Ref().Pointer(), src.DType(), &pack); err != nil {
+	if err := src.Read(t.ctx, stage.value().Ref().Pointer(), &plan.Task{Plan: pack, To: dst.DType(), From: src.DType()}); err != nil {
 		return err
 	}
 	var b plan.Boxes
@@ -103,15 +96,6 @@ func (s *Stream) makeRoom(ctx context.Context, size int64) error {
 		if err := s.queue.Oldest().Wait(ctx); err != nil {
 			return err
 		}
-	}
-}
-
-// evict lets a mapped file drop the pages that a piece has read, so that sending it takes memory that does not grow with it.
-func evict(src *tensor.Value, piece *plan.Plan) {
-	if b := src.Ref().Block(); b != nil && b.Origin.Evict != nil {
-		lo, hi := piece.SourceSpan()
-		end, _ := src.DType().Size(hi)
-		b.Origin.Evict(src.Ref().Bytes()[lo*src.DType().Bits()/8 : end])
 	}
 }
 

@@ -5,12 +5,12 @@
 //	w, err := f.Tensor(200, dtype.BF16, 4096, 4096) // from byte 200
 //	err = hostdev.Upload(s, onDevice, w)
 //
-// An upload stages one chunk at a time and then gives that chunk's pages back to the system, so the memory that it takes
-// does not grow with the file.
+// Copies and uploads read many pieces of the file at once, and leave none of it resident in the process. Package
+// safetensors does the same for files in that format.
 //
-// The tensors show the file as it is now, so it should not be written while it is open. If it is cut short, copies and
-// uploads of what is gone fail with [view.ErrFault], and so does Close. Raw slices are not checked: reading one past the
-// file's new end crashes the program.
+// Once the file has been cut short or written, every checked read of its tensors fails with [view.ErrFault], and so does
+// Close. It may be renamed, removed, or replaced by renaming another over it. Raw slices are not checked: they show the new
+// bytes, and reading one past the file's new end crashes the program.
 package mapped
 
 import (
@@ -19,29 +19,32 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/filecopy"
 	"github.com/tensormem/tensormem/internal/mem"
-	"github.com/tensormem/tensormem/internal/osmem"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
 // File is a mapped file, from [Open]. It is safe for concurrent use, and must not be copied. The mapping lasts until
-// Close: the garbage collector never ends it.
+// Close: the garbage collector never ends it. The methods of a nil or zero File give errors.
 type File struct {
-	file  *os.File
-	bytes []byte
-	ref   mem.Ref
+	file *filecopy.File
+	path string
+	ref  mem.Ref
 
-	mu       sync.Mutex
-	changed  sync.Cond // of unmapped
-	unmapped bool
-	failure  error // of unmapping
+	unmapped chan struct{} // closed after failure is set
+	failure  error         // of unmapping
+	reported atomic.Bool   // a Close has returned failure
 }
+
+var errNotOpen = fmt.Errorf("the File is nil, or not from Open: %w", view.ErrInvalid)
+
+func (f *File) opened() bool { return f != nil && f.file != nil }
 
 // Open maps the whole of a regular file, which may be empty.
 func Open(path string) (*File, error) {
@@ -60,42 +63,34 @@ func open(path string) (*File, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	f := &File{file: file}
-	if f.bytes, err = mapWhole(file); err != nil {
-		return nil, errors.Join(err, file.Close())
+	f := &File{path: path, unmapped: make(chan struct{})}
+	if f.file, err = filecopy.Map(file); err != nil {
+		return nil, err
 	}
-	f.changed.L = &f.mu
-	whole := tensor.Unmanaged(f.bytes)
-	place := &mem.Origin{Name: "mapped file", Evict: f.evict}
-	place.Verify = func(end uintptr) error { return f.reaches(int64(end - whole.Address())) }
-	f.ref = mem.Foreign(place, whole.Region(), len(f.bytes), f.unmap)
+	whole := tensor.Unmanaged(f.file.Bytes())
+	f.ref = mem.Foreign(&mem.Origin{Name: "mapped file", File: f.file}, whole.Region(), whole.Size(), f.unmap)
 	f.ref.SetReadOnly()
 	return f, nil
 }
 
-func mapWhole(file *os.File) ([]byte, error) {
-	info, err := file.Stat()
-	switch {
-	case err != nil:
-		return nil, err
-	case info.IsDir():
-		return nil, fmt.Errorf("it is a directory: %w", fs.ErrInvalid)
-	case !info.Mode().IsRegular():
-		return nil, fmt.Errorf("a pipe or a device cannot be mapped; save it as a regular file first: %w", fs.ErrInvalid)
-	}
-	return osmem.MapFile(file, int(info.Size()))
-}
-
 // Size is the number of bytes that the file had when it was opened.
-func (f *File) Size() int64 { return int64(len(f.bytes)) }
+func (f *File) Size() int64 {
+	if !f.opened() {
+		return 0
+	}
+	return int64(f.ref.Size())
+}
 
 // Tensor returns a dense, read-only tensor over the bytes from offset on, in the machine's byte order. If offset is
 // misaligned for the dtype, the tensor can be copied and uploaded but gives no typed slice. It goes stale at Close, and its
 // Free does nothing. A range outside the file gives [view.ErrTooSmall].
 func (f *File) Tensor(offset int64, dt dtype.DType, dims ...int) (view.Tensor, error) {
+	if !f.opened() {
+		return view.Tensor{}, fmt.Errorf("mapped: tensor: %w", errNotOpen)
+	}
 	t, err := f.tensor(offset, dt, dims)
 	if err != nil {
-		return t, fmt.Errorf("mapped: %s%d at byte %d of %q: %w", dt, append([]int{}, dims...), offset, f.file.Name(), err)
+		return t, fmt.Errorf("mapped: %s%d at byte %d of %q: %w", dt, append([]int{}, dims...), offset, f.path, err)
 	}
 	return t, nil
 }
@@ -118,7 +113,7 @@ func (f *File) tensor(offset int64, dt dtype.DType, dims []int) (t view.Tensor, 
 		return t, err
 	}
 	defer f.ref.Drop()
-	if err := f.reaches(offset + int64(size)); err != nil {
+	if err := f.file.Verify(); err != nil {
 		return t, err
 	}
 	return view.FromBuffer(view.Buffer(f.ref.Borrow(int(offset), size)), dt, shape.Dense(s))
@@ -126,58 +121,45 @@ func (f *File) tensor(offset int64, dt dtype.DType, dims []int) (t view.Tensor, 
 
 // ReadAt implements [io.ReaderAt], for parsing headers. It does not go through the mapping, so it cannot fault.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
+	if !f.opened() {
+		return 0, fmt.Errorf("mapped: read: %w", errNotOpen)
+	}
 	err := f.ref.Hold()
 	n := 0
 	if err == nil {
 		defer f.ref.Drop()
 		n, err = f.file.ReadAt(p, offset)
+		if changed := f.file.Verify(); changed != nil {
+			n, err = 0, changed
+		}
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = fmt.Errorf("mapped: read %d bytes at byte %d of %q: %w", len(p), offset, f.file.Name(), err)
+		err = fmt.Errorf("mapped: read %d bytes at byte %d of %q: %w", len(p), offset, f.path, err)
 	}
 	return n, err
 }
 
-// reaches fails unless the file still has end bytes. The caller holds the mapping.
-func (f *File) reaches(end int64) error {
-	info, err := f.file.Stat()
-	if err == nil && info.Size() < end {
-		err = fmt.Errorf("the file was cut from %d to %d bytes while it was mapped: %w", f.Size(), info.Size(), view.ErrFault)
-	}
-	return err
-}
-
-// evict reaches a huge page beyond b on each side, because a fault maps the cached pages around it too, and so brings back
-// some that the last chunk dropped.
-func (f *File) evict(b []byte) {
-	part := tensor.Unmanaged(b)
-	lo := int(part.Address() - f.ref.Address())
-	if len(b) > 0 {
-		osmem.Evict(f.bytes[max(lo-osmem.HugePage, 0):min(lo+len(b)+osmem.HugePage, len(f.bytes))])
-	}
-}
-
 func (f *File) unmap() {
-	err := errors.Join(f.reaches(f.Size()), osmem.UnmapFile(f.bytes), f.file.Close())
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.unmapped, f.failure = true, err
-	f.changed.Broadcast()
+	f.failure = errors.Join(f.file.Verify(), f.file.Close())
+	close(f.unmapped)
 }
 
 // Close makes the file's tensors stale, waits for the copies and uploads that are reading them, and unmaps the file. If
 // [view.Tensor.Hold] keeps one, as a DLPack export does, Close returns at once, and the mapping ends with its last use.
-// It gives [view.ErrFault] if the file has been cut short. Closing again does nothing.
+// It gives [view.ErrFault] if the file has been cut short or written. Closing again, or closing nil, does nothing.
 func (f *File) Close() error {
-	err := f.ref.Close()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for err == nil && !f.unmapped && f.ref.Block().Unheld() {
-		f.changed.Wait()
+	if !f.opened() {
+		return nil
 	}
-	err, f.failure = errors.Join(err, f.failure), nil
+	err := f.ref.Close()
+	if err == nil && f.ref.Block().Unheld() {
+		<-f.unmapped
+		if !f.reported.Swap(true) {
+			err = f.failure
+		}
+	}
 	if err != nil {
-		return fmt.Errorf("mapped: close %q: %w", f.file.Name(), err)
+		return fmt.Errorf("mapped: close %q: %w", f.path, err)
 	}
 	return nil
 }

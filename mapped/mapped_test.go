@@ -2,6 +2,7 @@ package mapped_test
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"io/fs"
 	"math"
@@ -124,36 +125,94 @@ func TestWhatIsNoOrdinaryFile(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrNotExist)
 }
 
-func TestCutShortAfterMapping(t *testing.T) {
+func TestChangedFileIsNeverRead(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("Windows does not let a mapped file shrink")
 	}
 	const size = 2 << 20
-	for name, left := range map[string]int64{"whole pages": 100, "inside the last page": size - 1} {
+	for name, change := range map[string]func(path string) error{
+		"cut by whole pages":       func(path string) error { return os.Truncate(path, 100) },
+		"cut inside the last page": func(path string) error { return os.Truncate(path, size-1) },
+		"cut and grown again":      func(path string) error { return errors.Join(os.Truncate(path, 0), os.Truncate(path, size)) },
+		"saved again":              func(path string) error { return os.WriteFile(path, make([]byte, size), 0o600) },
+		"written in place": func(path string) error {
+			file := view.Must(os.OpenFile(path, os.O_WRONLY, 0))
+			_, err := file.WriteAt([]byte{0}, size-1)
+			return errors.Join(err, file.Close())
+		},
+	} {
 		t.Run(name, func(t *testing.T) {
 			devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 				f, path := mapBytes(t, pattern(size))
-				w := view.Must(f.Tensor(0, dtype.U8, size))
-				require.NoError(t, os.Truncate(path, left))
+				w := view.Must(view.As[uint8](view.Must(f.Tensor(0, dtype.U8, size))))
+				require.NoError(t, change(path))
 
 				_, err := f.Tensor(0, dtype.U8, size)
 				require.ErrorIs(t, err, view.ErrFault)
-				_, err = w.Clone(r.Host)
+				_, err = f.ReadAt(make([]byte, 1), size-1)
 				require.ErrorIs(t, err, view.ErrFault)
-				_, err = w.WriteTo(io.Discard)
-				require.ErrorIs(t, err, view.ErrFault)
-				require.ErrorIs(t, view.Convert(view.Must(view.New[float32](r.Host, size)), w), view.ErrFault)
-				d := view.Must(view.Uninit[uint8](r.Dev, size))
-				require.ErrorIs(t, hostdev.Upload(r.S, d, w), view.ErrFault)
-
-				if left < size/2 {
-					require.Panics(t, func() { view.Must(view.As[uint8](w)).At(size - 1) })
+				for _, part := range []view.View[uint8]{w, view.Must(w.Slice(0, size-2, size))} {
+					_, err = part.Tensor().WriteTo(io.Discard)
+					require.ErrorIs(t, err, view.ErrFault)
+					_, err = part.ConstData()
+					require.ErrorIs(t, err, view.ErrFault)
+					require.ErrorIs(t, hostdev.Upload(r.S, view.Must(view.Uninit[uint8](r.Dev, part.Len())), part), view.ErrFault)
+					require.Panics(t, func() { part.At(part.Len() - 1) })
+					require.Contains(t, part.String(), "memory fault")
+					for _, err := range part.Values() {
+						require.ErrorIs(t, err, view.ErrFault)
+					}
+					dst := view.Must(view.New[float32](r.Host, part.Len()))
+					require.ErrorContains(t, view.Convert(dst, part), "while it was mapped")
+					require.Zero(t, dst.At(0), "the destination is untouched")
 				}
-
-				require.NoError(t, hostdev.Upload(r.S, view.Must(d.Slice(0, 0, 100)), view.Must(w.Slice(0, 0, 100))))
 				require.ErrorIs(t, f.Close(), view.ErrFault)
 			})
 		})
+	}
+}
+
+func TestFileMayBeRenamedReplacedOrRemoved(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows does not let an open file be renamed")
+	}
+	data := pattern(1 << 20)
+	f, path := mapBytes(t, data)
+	for _, step := range []func() error{
+		func() error { return os.Chmod(path, 0o400) },
+		func() error { return os.Link(path, path+".link") },
+		func() error { return os.Rename(path, path+".old") },
+		func() error { return errors.Join(os.WriteFile(path, nil, 0o600), os.Rename(path, path+".old")) },
+		func() error { return os.Remove(path + ".link") },
+	} {
+		require.NoError(t, step())
+		w, got := view.Must(view.As[uint8](view.Must(f.Tensor(0, dtype.U8, len(data))))), make([]byte, len(data))
+		require.NoError(t, view.Copy(view.Must(view.Of(got, len(got))), w))
+		require.True(t, bytes.Equal(data, got))
+		require.Equal(t, data[7], w.At(7))
+	}
+}
+
+func TestNilAndZeroFiles(t *testing.T) {
+	for _, f := range []*mapped.File{nil, {}} {
+		_, err := f.Tensor(0, dtype.U8, 0)
+		require.ErrorIs(t, err, view.ErrInvalid)
+		_, err = f.ReadAt(nil, 0)
+		require.ErrorIs(t, err, view.ErrInvalid)
+		require.Zero(t, f.Size())
+		require.NoError(t, f.Close())
+	}
+}
+
+func BenchmarkAt(b *testing.B) {
+	path := filepath.Join(b.TempDir(), "weights")
+	require.NoError(b, os.WriteFile(path, pattern(8), 0o600))
+	f := view.Must(mapped.Open(path))
+	defer f.Close()
+	w := view.Must(view.As[uint8](view.Must(f.Tensor(0, dtype.U8, 8))))
+	b.ReportAllocs()
+	for b.Loop() {
+		w.At(3)
 	}
 }
 

@@ -115,9 +115,9 @@ func TestThreadLimit(t *testing.T) {
 	defer SetThreads(SetThreads(0))
 	for limit, want := range map[int]int{-1: 3, 0: 3, 1: 0, 2: 1, 100: 3} {
 		SetThreads(limit)
-		got := reserveHelpers(10)
+		got := ReserveHelpers(10)
 		require.Equal(t, want, got, "limit %d", limit)
-		require.Zero(t, reserveHelpers(10), "callers share the limit")
+		require.Zero(t, ReserveHelpers(10), "callers share the limit")
 		helpers.Add(int64(-got))
 		require.Equal(t, max(limit, 0), SetThreads(0))
 	}

@@ -32,8 +32,11 @@ func SetThreads(n int) (previous int) { return int(threadLimit.Swap(int64(max(n,
 // Threads returns the limit that SetThreads set, or 0 for the default.
 func Threads() int { return int(threadLimit.Load()) }
 
-// reserveHelpers reserves up to want helpers, and returns how many it got.
-func reserveHelpers(want int) int {
+// ReleaseHelpers gives back what ReserveHelpers returned.
+func ReleaseHelpers(n int) { helpers.Add(int64(-n)) }
+
+// ReserveHelpers reserves up to want cores beside the caller's, and returns how many it got.
+func ReserveHelpers(want int) int {
 	limit := threadLimit.Load()
 	if limit == 0 {
 		limit = defaultThreads
@@ -69,11 +72,11 @@ type team struct {
 
 // share runs task on up to want goroutines.
 func (j *job) share(task *plan.Task, want int) error {
-	n := reserveHelpers(want - 1)
+	n := ReserveHelpers(want - 1)
 	if n == 0 {
 		return j.run(task)
 	}
-	defer helpers.Add(int64(-n))
+	defer ReleaseHelpers(n)
 	return j.runTeam(task, n)
 }
 

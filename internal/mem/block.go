@@ -92,7 +92,7 @@ const (
 	locationBits flags = 3
 	readOnly     flags = 1 << 2
 	borrowed     flags = 1 << 3 // Free does nothing
-	file         flags = 1 << 4 // the origin has a Verify
+	file         flags = 1 << 4 // the origin has a File
 	goBools      flags = 1 << 5 // the memory is a Go slice of bools
 )
 

@@ -16,13 +16,18 @@ type foreign struct {
 // otherwise on a goroutine of its own.
 func Foreign(origin *Origin, region Region, size int, release func()) (r Ref) {
 	f := &foreign{release: release}
-	f.Owner, f.Origin = f, origin
+	f.Owner = f
 	origin.Lo, origin.Hi, origin.outside = region.Start(), region.Start()+uintptr(size), true
 	r.Set(&f.Block, 0, &region, size)
-	if origin.Verify != nil {
+	r.SetOrigin(origin)
+	return r
+}
+
+// SetOrigin says whose memory a block from Foreign is, before anything has used it. Other references to it are not told.
+func (r *Ref) SetOrigin(origin *Origin) {
+	if r.block.Origin = origin; origin.File != nil {
 		r.flags |= file
 	}
-	return r
 }
 
 // Free implements Owner.

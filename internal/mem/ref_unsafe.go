@@ -3,6 +3,8 @@ package mem
 import (
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/tensormem/tensormem/internal/filecopy"
 )
 
 // Location is view.Location.
@@ -42,11 +44,8 @@ type Origin struct {
 	Guard bool   // the allocator is in guard mode
 	// Fill sets every byte of device memory, and returns when they are there. It may be nil.
 	Fill func(r Ref, value byte) error
-	// Evict, if set, is told of host bytes that a transfer has finished reading.
-	Evict func(b []byte)
-	// Verify, if set, is asked after a bulk read whether the bytes below an address were all still there. A file that is cut
-	// short reads as zeros, with no fault, up to the end of its last page.
-	Verify func(end uintptr) error
+	// File is set if the memory is a mapped file. Bulk reads go through it, and others verify it afterwards.
+	File *filecopy.File
 	// Device says which driver can reach the memory. That of outside memory is found at its first transfer.
 	Device atomic.Pointer[DeviceID]
 	// Lo and Hi are the addresses of all the memory, if it is one range.
@@ -119,7 +118,7 @@ func (r *Ref) IsReadOnly() bool { return r.flags&readOnly != 0 }
 // SetReadOnly refuses writes through r.
 func (r *Ref) SetReadOnly() { r.flags |= readOnly }
 
-// IsFile reports whether the memory is a mapped file's, whose origin has a Verify.
+// IsFile reports whether the memory is a mapped file's, whose origin has a File.
 func (r *Ref) IsFile() bool { return r.flags&file != 0 }
 
 // IsGoBools reports whether the memory is a Go slice of bools.

@@ -48,8 +48,9 @@ func replacePages(b []byte, prot int) error {
 	return err
 }
 
+// sysMapFile maps privately, which FUSE allows on mounts with direct I/O. Read-only pages are shared all the same.
 func sysMapFile(fd uintptr, size int) ([]byte, error) {
-	return mmap(int(fd), roundUp(size, PageSize), unix.PROT_READ, unix.MAP_SHARED)
+	return mmap(int(fd), roundUp(size, PageSize), unix.PROT_READ, unix.MAP_PRIVATE)
 }
 
 func sysUnmap(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) }

@@ -12,7 +12,7 @@ import (
 
 // Every use of a tensor's pointer in this file relies on T1.
 
-// Copy copies src to dst on the host. Only its waits end with the context: once it has begun to write, it finishes.
+// Copy copies src to dst on the host. Only its waits end with the context, and reading a mapped file is one.
 func Copy(dst *Value, src *Padded, o *Options) error {
 	var c Checked
 	if err := c.Check(dst, src, o); err != nil {

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/filecopy"
 	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
@@ -16,16 +17,27 @@ import (
 
 // Read runs a task from t's buffer into host memory that does not overlap it. Every bulk read of a tensor by the CPU goes
 // through Read or CheckValues. The caller holds t, and has waited for it.
-func (t *Value) Read(_ context.Context, dst unsafe.Pointer, task *plan.Task) error {
-	if err := hostcopy.Run(dst, t.ref.Pointer(), task); err != nil {
-		return err
+func (t *Value) Read(ctx context.Context, dst unsafe.Pointer, task *plan.Task) error {
+	if file := t.File(); file != nil {
+		return file.Run(ctx, dst, t.ref.Pointer(), task)
 	}
-	return t.Verify()
+	return hostcopy.Run(dst, t.ref.Pointer(), task)
 }
 
 // CheckValues fails if a task would read from t's buffer a value that has no counterpart in the destination's dtype.
-func (t *Value) CheckValues(_ context.Context, task *plan.Task) error {
+func (t *Value) CheckValues(ctx context.Context, task *plan.Task) error {
+	if file := t.File(); file != nil {
+		return file.Check(ctx, t.ref.Pointer(), task)
+	}
 	return hostcopy.Check(t.ref.Pointer(), task)
+}
+
+// File returns the mapped file that t is in, or nil. The caller holds t.
+func (t *Value) File() *filecopy.File {
+	if !t.ref.IsFile() {
+		return nil
+	}
+	return t.ref.Block().Origin.File
 }
 
 // Verify fails if what was just read from t, which the caller holds, may not have been its contents.
@@ -33,8 +45,7 @@ func (t *Value) Verify() error {
 	if !t.ref.IsFile() || t.layout.Len() == 0 {
 		return nil
 	}
-	_, end := t.Span()
-	return t.ref.Block().Origin.Verify(end)
+	return t.File().Verify()
 }
 
 // verifyUnheld is Verify for a caller that has no hold.
@@ -49,9 +60,12 @@ func (t *Value) verifyUnheld() error {
 // eachChunk shows visit t's elements in row-major order, until that returns false. They pass through a bounded buffer,
 // and t is not held during a visit, so that visit can neither keep t's memory past a Free nor fault on it.
 func (t *Value) eachChunk(visit func(elements []byte) bool) error {
-	const limit = 1 << 16
 	if err := t.ready(mem.Read); err != nil || t.layout.Len() == 0 {
 		return err
+	}
+	limit := 1 << 16 // elements
+	if t.ref.IsFile() {
+		limit = 4 << 20 * 8 / t.dtype.Bits() // 4 MiB, which is enough for several reads at once
 	}
 	whole := plan.Task{To: t.dtype, From: t.dtype}
 	dense := shape.Dense(t.layout.Shape())

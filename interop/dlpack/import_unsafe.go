@@ -8,6 +8,7 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
@@ -96,7 +97,7 @@ func (d descriptor) adopt() (t view.Tensor, err error) {
 	r := (*mem.Ref)(&b)
 	r.Block().Owner = &imported{r.Block().Owner, where}
 	if lent != nil {
-		r.Block().Origin = lent.buffer.Block().Origin
+		(*tensor.Value)(&t).Ref().SetOrigin(lent.buffer.Block().Origin)
 		r.ShareLedger(lent.access.Block)
 	}
 	return t, nil

@@ -34,7 +34,7 @@ func newLoan(t view.Tensor) *loan {
 }
 
 func (l *loan) isMappedFile() bool {
-	return l.buffer.Block() != nil && l.buffer.Block().Origin.Verify != nil
+	return l.buffer.IsFile()
 }
 
 // drop ends one use of l, which may be nil.

@@ -45,6 +45,7 @@ type Counts struct {
 	Reads, Bytes int64
 	DirectReads  int64 // those of files opened with O_DIRECT
 	MostInFlight int
+	Busy         time.Duration // the sum of the reads' times
 }
 
 // Mount is a live mount.

@@ -128,6 +128,7 @@ func (s *server) read(id uint64, file *os.File, offset int64, size int, direct b
 	s.counts.MostInFlight = max(s.counts.MostInFlight, s.inFlight)
 	s.mu.Unlock()
 
+	began := time.Now()
 	time.Sleep(s.Delay)
 	data := make([]byte, size)
 	n, _ := file.ReadAt(data, offset) // a short read is the end of the file
@@ -135,6 +136,7 @@ func (s *server) read(id uint64, file *os.File, offset int64, size int, direct b
 	s.mu.Lock()
 	s.inFlight--
 	s.counts.Reads++
+	s.counts.Busy += time.Since(began)
 	s.counts.Bytes += int64(n)
 	if direct {
 		s.counts.DirectReads++

@@ -1,0 +1,157 @@
+package filecopy
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/tensormem/tensormem/internal/hostcopy"
+	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/plan"
+)
+
+// Sizes in bytes.
+const (
+	windowSpan = cachedPiece // the most of a file that a goroutine has mapped or buffered at once
+	smallSpan  = 128 << 10   // below which one pread is cheaper than asking about the cache and dropping pages
+	wideGap    = 8 << 10     // between rows, from which each row is a read of its own
+
+	// directFile is the smallest file that is read by direct I/O. A smaller one gains more from being cached for next time.
+	directFile = 64 << 20
+	// directAlign suits the offsets, lengths and addresses of direct I/O on the usual devices.
+	directAlign = 4 << 10
+)
+
+// buffer holds a window that has been widened to directAlign at both ends.
+type buffer [windowSpan + 2*directAlign]byte
+
+// buffers are page-aligned, as all large Go objects are. If one were not, direct I/O would fail and be given up.
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+// reading is one goroutine's work on one piece.
+type reading struct {
+	*File
+	dst    pointer // nil to check the values, and copy nothing
+	src    pointer // in the mapping
+	buffer *buffer // taken when first needed
+}
+
+func (r *reading) run(piece *plan.Task) error {
+	t := *piece
+	t.Normalize()
+	err := r.windows(&t)
+	if r.buffer != nil {
+		buffers.Put(r.buffer)
+	}
+	return err
+}
+
+// span returns the range of the file that t reads, gaps included.
+func (r *reading) span(t *plan.Task) (lo, hi int) {
+	lo, hi = sourceBytes(t)
+	return r.offsetOf(r.src) + lo, r.offsetOf(r.src) + hi
+}
+
+// use carries out t from a source that is in memory.
+func (r *reading) use(src pointer, t *plan.Task) error {
+	if r.dst == nil {
+		return hostcopy.Check(src, t)
+	}
+	return hostcopy.Run(r.dst, src, t)
+}
+
+// windows cuts t until its span is bounded, and chooses how to read each part. It changes t.
+func (r *reading) windows(t *plan.Task) error {
+	lo, hi := r.span(t)
+	switch {
+	case hi-lo < smallSpan:
+		return r.rows(t, false)
+	case hi-lo > windowSpan:
+		var rest plan.Task
+		if !split(t, &rest, outermost(t, false), 1) {
+			return r.throughMapping(t, lo, hi)
+		}
+		if err := r.windows(t); err != nil {
+			return err
+		}
+		return r.windows(&rest)
+	case r.cached(lo, hi, 3):
+		return r.throughMapping(t, lo, hi)
+	}
+	// A check leaves the file cached for the copy that follows it.
+	return r.rows(t, r.dst != nil && r.seesCache())
+}
+
+// cached reports whether the range from lo to hi is known to be in the page cache, judging by n of its pages, at least 2.
+func (f *File) cached(lo, hi, n int) bool {
+	if !f.seesCache() {
+		return false
+	}
+	for k := range n {
+		at := lo + (hi-1-lo)/(n-1)*k
+		if cached, _ := pageCached(f.bytes[at-at%osmem.PageSize:]); !cached {
+			return false
+		}
+	}
+	return true
+}
+
+// throughMapping drops whole huge pages afterwards, because a fault maps the cached pages around it too, up to those bounds.
+func (r *reading) throughMapping(t *plan.Task, lo, hi int) error {
+	err := r.use(r.src, t)
+	base := int(address(r.bytes) % osmem.HugePage)
+	lo, hi = roundDown(base+lo, osmem.HugePage)-base, roundUp(base+hi, osmem.HugePage)-base
+	osmem.Evict(r.bytes[max(lo, 0):min(hi, len(r.bytes))])
+	return err
+}
+
+// rows reads a window from the file, leaving out its wide gaps. It changes t.
+func (r *reading) rows(t *plan.Task, direct bool) error {
+	lo, hi := r.span(t)
+	if axis := outermost(t, false); hi-lo > wideGap && axis >= 0 {
+		outer := reach(t, axis) * t.From.Bits() / 8
+		gap := outer/(t.Plan.Axes[axis].Len-1) - (hi - lo - outer)
+		var rest plan.Task
+		if gap >= wideGap && split(t, &rest, axis, 1) {
+			if err := r.rows(t, direct); err != nil {
+				return err
+			}
+			return r.rows(&rest, direct)
+		}
+	}
+	direct = direct && r.directLeft.Add(int64(lo-hi)) >= 0 && r.direct() != nil
+	if !direct && r.dst != nil && t.Plan.IsRun() && !t.Converts() && !t.Picks() && !t.To.IsPacked() {
+		return r.read(bytesAt(r.dst, t.Plan.Dst*t.To.Bits()/8, hi-lo), lo)
+	}
+	window, err := r.fill(lo, hi, direct)
+	if err != nil {
+		return err
+	}
+	t.Plan.Src -= (lo - r.offsetOf(r.src)) * 8 / t.From.Bits()
+	return r.use(start(window), t)
+}
+
+// fill returns the file's bytes from lo to hi in the buffer.
+func (r *reading) fill(lo, hi int, direct bool) ([]byte, error) {
+	if r.buffer == nil {
+		r.buffer = buffers.Get().(*buffer)
+	}
+	if direct {
+		first := roundDown(lo, directAlign)
+		if n, _ := r.direct().ReadAt(r.buffer[:roundUp(hi, directAlign)-first], int64(first)); n >= hi-first {
+			return r.buffer[lo-first : hi-first], nil
+		}
+		r.directLeft.Store(0) // some file systems allow the open and refuse the read
+	}
+	return r.buffer[:hi-lo], r.read(r.buffer[:hi-lo], lo)
+}
+
+func (f *File) read(b []byte, offset int) error {
+	if n, err := f.file.ReadAt(b, int64(offset)); n < len(b) {
+		return f.verified(fmt.Errorf("%w: reading %d bytes at byte %d of the file: %w", hostcopy.ErrFault, len(b), offset, err))
+	}
+	return nil
+}
+
+func roundDown(n, unit int) int { return n - n%unit }
+
+func roundUp(n, unit int) int { return roundDown(n+unit-1, unit) }
