@@ -9,16 +9,18 @@
 //	v, err := view.New[float32](a, 64, 128)
 //	defer v.Free()
 //
+// Under a limit, [Arena.AllocateContext] and [Scope.Reserve] wait for room, first come first served.
+//
 // The garbage collector frees none of this memory: an arena that is never closed keeps its slabs until the process ends.
 package arena
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"io"
 	"sync"
+	"sync/atomic"
 
-	"github.com/tensormem/tensormem/internal/carve"
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
 	"github.com/tensormem/tensormem/shape"
@@ -28,18 +30,27 @@ import (
 var (
 	// ErrNoMemory matches an allocation that the limit or the source refused. The arena stays usable.
 	ErrNoMemory = osmem.ErrNoMemory
+	// ErrTooLarge matches an allocation that would not fit even if everything else were freed. It matches ErrNoMemory too.
+	ErrTooLarge = osmem.ErrTooLarge
 	// ErrClosed matches the use of an arena, scope, stream or device after its Close.
 	ErrClosed = mem.ErrClosed
 )
 
+var errNotMade = fmt.Errorf("arena: the Arena is nil or did not come from New: %w", view.ErrInvalid)
+
+// largest is more than any address space gives one mapping, and small enough that rounding cannot overflow.
+const largest = 1 << 46
+
 // Options configure an arena. The zero value gives one over anonymous memory, with no limit.
 type Options struct {
-	// Limit caps the reserved bytes. 0 means no limit. A block lies within one slab, so free bytes in several do not add up
-	// to serve a request; with Reserve equal to Limit there is only one.
+	// Limit caps the reserved bytes. 0 means no limit. With the default source, free pages add up to serve a request wherever
+	// they lie. With any other, as for pinned and device memory, a block needs a gap in one slab or room for a new slab; with
+	// Reserve equal to Limit there is only one slab.
 	Limit int64
-	// Reserve is the size in bytes of a slab to take at once, so that the first request does not pay for it.
+	// Reserve is the size in bytes of a slab to take at once, so that the first request does not pay for it. It takes blocks
+	// of every size. It is given back only by Trim, by Close, or to serve a request that would otherwise fail.
 	Reserve int64
-	// Name labels the arena in errors and profiles.
+	// Name labels the arena in errors, profiles and snapshots.
 	Name string
 	// Guard turns on guard mode, as TENSORMEM_DEBUG=guard in the environment does for every arena. Each block gets pages
 	// of its own and is poisoned. A raw slice faults after its Free and past its last page, and errors about stale views
@@ -52,28 +63,52 @@ type Options struct {
 // Arena is a [view.Allocator] whose blocks are freed one by one. It is safe for concurrent use, and must not be copied.
 type Arena struct {
 	// Set by New.
-	source   Source
-	location mem.Location
-	place    mem.Origin
-	limit    int64
-	align    int // of every span's offset and size
-	cacheMax int // the largest block that is cached
-	caches   []cache
+	source     Source
+	account    *budget.Account // shared with the other arenas of a device
+	location   mem.Location
+	origin     mem.Origin
+	limit      int64
+	reserve    int  // Options.Reserve, rounded
+	paged      bool // free pages can be given back from the middle of a slab
+	align      int  // of every span's offset and size
+	smallShift int  // slabs of 1<<smallShift bytes take blocks of every size
+	loanSize   int
+	cacheMax   int // the largest block that is cached
+	caches     []cache
 
-	closing sync.Mutex // held throughout Close
-	growing sync.Mutex // held while a slab is acquired, which is too slow for mu
+	// blocked counts the requests that wait for room. While there are any, the caches are empty and unused. It rises only
+	// under every lock.
+	blocked atomic.Int32
+	// state changes under every lock, so any one of them allows a read.
+	state state
 
-	// Locks nest as growing, then caches in order, then mu.
-	mu         sync.Mutex
-	closed     bool // set under every cache's lock too, so any one of them allows a read
-	heap       carve.Heap[*slab]
-	leases     []*lease // live, draining, cached, quarantined or spare
-	spare      []*lease
-	stuck      []*slab // their release failed, and is tried again
-	quarantine quarantine
-	reclaims   int64 // draining blocks that have come back
-	charged    int64 // live bytes plus the caches' credit; never above stats.Peak
-	stats      Stats // Live, LargestFree, Allocs and Frees are worked out when asked for
+	_ [64]byte // the fields above are read by every allocation, and those below are written by many
+
+	// Locks nest as caches in order, then mu. No function of a user's or a driver's runs under any.
+	mu      sync.Mutex
+	settled sync.Cond // on mu: a slab has come or gone, or a block has come back to a closing arena
+
+	pools       []*pool
+	slabs       map[*slab]struct{} // those that count as reserved
+	stuck       []*slab            // their release failed, and is tried again
+	reserveShed bool               // the Reserve slab was given up to make room
+	acquiring   int64              // bytes that the source is being asked for
+	releasing   int64              // bytes that are being given back
+	background  int                // goroutines that are releasing slabs
+
+	allocations []*allocation // live, draining, cached, quarantined or spare
+	spare       []*allocation
+	draining    []*allocation
+	quarantine  quarantine
+	reclaims    int64 // draining blocks that have come back
+
+	queue    queue
+	takeover takeover
+	direct   direct
+	closing  closing
+
+	charged int64 // live bytes plus the caches' credit; never above stats.Peak
+	stats   Stats // those that change only under mu; Stats works out the rest
 }
 
 // New returns an arena.
@@ -85,175 +120,93 @@ func New(o Options) (*Arena, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Arena{source: o.Source, limit: o.Limit, cacheMax: cacheLargest, caches: newCaches()}
-	if a.source == nil {
-		a.source = anonymous{}
+	a := &Arena{limit: o.Limit, cacheMax: cacheLargest, caches: newCaches(), slabs: map[*slab]struct{}{}}
+	a.settled.L = &a.mu
+	a.origin.Name, a.origin.Guard = o.Name, o.Guard || guard
+	if err := a.useSource(o.Source); err != nil {
+		return nil, err
 	}
-	if a.location = mem.Location(a.source.Location()); a.location > mem.Device {
-		return nil, fmt.Errorf("arena: the source's location is %d: %w", a.location, view.ErrLocation)
-	}
-	a.align = a.location.Align()
-	a.place.Name, a.place.Guard = o.Name, o.Guard || guard
-	a.describe()
-	if a.place.Guard {
+	a.align, a.smallShift, a.loanSize = a.location.Align(), smallShift(o.Limit), loanSize(o.Limit)
+	if a.origin.Guard {
 		a.cacheMax = 0
 		if a.location != mem.Device {
 			a.align = osmem.PageSize
 		}
 	}
 	if o.Reserve > 0 {
-		if err := a.reserve(o.Reserve); err != nil {
+		if err := a.takeReserve(o.Reserve); err != nil {
 			return nil, a.refused("reserve", o.Reserve, err)
 		}
 	}
+	a.account.Join((*member)(a))
+	register(a)
 	return a, nil
 }
 
+// made reports whether a came from New.
+func (a *Arena) made() bool { return a != nil && a.caches != nil }
+
 // Allocate implements [view.Allocator]. Most programs call [view.New] instead.
 //
-// When memory is short it reclaims what finished transfers have let go, gives idle slabs back, asks for exactly what it needs,
-// and waits for transfers on blocks that were freed. Only then does it fail, with [ErrNoMemory].
+// When memory is short it gives back what is idle, that of the device's other arenas too, and waits for blocks that were freed
+// with work still queued on them, if they would make enough room. It fails with [ErrNoMemory] where it would have to wait for
+// a live block, or to take room from a call of AllocateContext that does.
 func (a *Arena) Allocate(size int) (b view.Buffer, err error) {
-	if a.quick((*mem.Ref)(&b), size) {
+	if !a.made() {
+		return b, errNotMade
+	}
+	if a.allocateQuickly((*mem.Ref)(&b), size, nil) {
 		return b, nil
 	}
-	r, err := a.allocate(size, true)
-	if err != nil {
-		return view.Buffer{}, a.refused("allocate", int64(size), err)
-	}
-	return view.Buffer(r), nil
+	return a.allocate(context.Background(), size, budget.Use{})
 }
 
-// offer is Allocate for a caller that can do with less. Where memory is short it neither waits nor counts a refusal.
-func (a *Arena) offer(size int) (b view.Buffer, err error) {
-	if a.quick((*mem.Ref)(&b), size) {
-		return b, nil
+// AllocateContext is Allocate, but waits for room until ctx ends or the arena is closed. Callers are served in the order in which
+// they came, and one that gives up lets the next in. A size that can never fit fails at once, with [ErrTooLarge].
+//
+// Callers that hold some memory while they wait for more can deadlock. [Scope.Reserve] waits once for all that a request needs.
+func (a *Arena) AllocateContext(ctx context.Context, size int) (b view.Buffer, err error) {
+	switch {
+	case !a.made():
+		return b, errNotMade
+	case ctx == nil:
+		return b, a.failed("allocate", errNilContext)
+	case ctx.Err() != nil:
+		return b, a.refused("allocate", int64(size), ctx.Err())
 	}
-	r, err := a.allocate(size, false)
-	if err != nil && !errors.Is(err, ErrNoMemory) {
-		err = a.refused("allocate", int64(size), err)
+	use := budget.UseOf(ctx)
+	if !a.allocateQuickly((*mem.Ref)(&b), size, use.Stream) {
+		b, err = a.allocate(ctx, size, use)
 	}
-	return view.Buffer(r), err
+	if err == nil && use.Stream != nil {
+		if err = inherit((*mem.Ref)(&b)); err != nil {
+			return view.Buffer{}, a.refused("allocate", int64(size), err)
+		}
+	}
+	return b, err
 }
 
-// quick allocates r if that takes no more than this processor's cache and the heap.
-func (a *Arena) quick(r *mem.Ref, size int) bool {
-	if uint(size) > largest || a.place.Guard {
+var errNilContext = fmt.Errorf("the context is nil: %w", view.ErrInvalid)
+
+// allocateQuickly allocates r if that takes no more than this processor's cache and the free spans.
+func (a *Arena) allocateQuickly(r *mem.Ref, size int, stream *mem.Timeline) bool {
+	if uint(size) > largest || a.origin.Guard {
 		return false
 	}
 	c := a.cache()
-	return c.unpark(r, size) || c.serve(a, r, size)
+	return stream == nil && c.reuse(r, size) || c.serve(a, r, size, stream)
 }
 
 func (a *Arena) round(size int) int { return (size + a.align - 1) &^ (a.align - 1) }
 
-// Grow extends a buffer from a.Allocate in place, if the bytes after it are free, and returns it with the new size. The
-// new bytes are not zeroed. b stays valid, and names the same allocation.
-func (a *Arena) Grow(b view.Buffer, size int) (grown view.Buffer, ok bool) {
-	r := mem.Ref(b)
-	if r.IsBorrowed() || size < r.Size() || size > largest || a.place.Guard {
-		return b, false
-	}
-	l, ok := r.Block().Owner.(*lease)
-	if !ok || l.arena != a {
-		return b, false
-	}
-	a.lockAll()
-	defer a.unlockAll()
-	if a.flush(); r.Check() != nil || l.span == nil || r.Address() != l.start() {
-		return b, false
-	}
-	if !a.heap.Grow(l.span, a.round(size)) {
-		return b, false
-	}
-	if size > l.size {
-		a.chargeExactly(size - l.size)
-		l.size = size
-	}
-	return view.Buffer(r.Resize(size)), true
-}
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
-// Trim gives every idle slab back to the source. It does not wait for transfers.
+// Trim gives every idle slab back to the source, and with the default source every free page. It also drops the records that
+// are kept for later blocks. It does not wait for transfers, though a driver may before it takes a slab back.
 func (a *Arena) Trim() error {
+	if !a.made() {
+		return errNotMade
+	}
 	mem.Poll()
-	a.growing.Lock()
-	defer a.growing.Unlock()
-	a.lockAll()
-	a.flush()
-	a.pardonIdle()
-	a.unlockAll()
-	return a.failed("trim", a.releaseIdle())
-}
-
-// Close makes every view of the arena stale, waits for the transfers that use them, and gives the slabs back. A slab
-// that [view.Tensor.Hold] keeps goes back when the hold ends. One that a failed device may still touch never does, and
-// Close says so. Closing again does nothing.
-func (a *Arena) Close() error {
-	a.closing.Lock()
-	defer a.closing.Unlock()
-	live, first := a.shut()
-	if !first {
-		return nil
-	}
-	for _, l := range live {
-		_ = l.block.End(l.gen, mem.Closed) // it fails only if a Free got there first
-	}
-	err := mem.WaitAll(a.pending())
-
-	a.growing.Lock() // a slab on its way in goes straight back
-	defer a.growing.Unlock()
-	err = errors.Join(err, a.releaseIdle())
-	if closer, ok := a.source.(io.Closer); ok {
-		err = errors.Join(err, closer.Close())
-	}
-	return a.failed("close", err)
-}
-
-type liveBlock struct {
-	block *mem.Block
-	gen   uint64
-}
-
-// shut ends allocation, and returns what is live.
-func (a *Arena) shut() (live []liveBlock, first bool) {
-	a.lockAll()
-	defer a.unlockAll()
-	if a.closed {
-		return nil, false
-	}
-	a.closed, a.spare = true, nil
-	a.flush()
-	a.pardon(0)
-	for _, l := range a.leases {
-		if l.live {
-			live = append(live, liveBlock{&l.Block, l.gen})
-		}
-	}
-	return live, true
-}
-
-// failed names the arena and the operation in an error, and passes nil through.
-func (a *Arena) failed(op string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if a.place.Name != "" {
-		return fmt.Errorf("arena %q: %s: %w", a.place.Name, op, err)
-	}
-	return fmt.Errorf("arena: %s: %w", op, err)
-}
-
-func (a *Arena) refused(op string, size int64, err error) error {
-	if size < 0 {
-		return a.failed(op, err)
-	}
-	op = fmt.Sprintf("%s %s (%d bytes) of %s memory", op, iec(size), size, a.location)
-	if errors.Is(err, ErrNoMemory) {
-		a.mu.Lock()
-		a.stats.Refusals++
-		a.mu.Unlock()
-		st := a.Stats()
-		op += fmt.Sprintf(", with %s live and %s reserved", iec(st.Live), iec(st.Reserved))
-	}
-	return a.failed(op, err)
+	return a.failed("trim", a.trim())
 }

@@ -67,14 +67,14 @@ func TestReserveServesTheFirstRequests(t *testing.T) {
 	require.Equal(t, 1, source.calls)
 }
 
-func TestTrimReleasesOnlyIdleSlabs(t *testing.T) {
+func TestTrimReleasesOnlyWhatIsFree(t *testing.T) {
 	a := open(t, arena.Options{})
 	kept, gone := alloc(t, a, 100), alloc(t, a, 4*mib)
 	kept.Set(7, 99)
 	raw := view.Must(gone.Data())
 	free(t, gone)
 	require.NoError(t, a.Trim())
-	require.EqualValues(t, 2*mib, a.Stats().Reserved)
+	require.EqualValues(t, osmem.PageSize, a.Stats().Reserved)
 	require.EqualValues(t, 7, kept.At(99))
 
 	again := alloc(t, a, 4*mib)

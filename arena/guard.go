@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// poison reads as NaN in every float type, and as -1 in the signed integers.
-	poison = 0xFF
+	// poisonByte reads as NaN in every float type, and as -1 in the signed integers.
+	poisonByte = 0xFF
 	// An arena's quarantine keeps this much, and always its newest block.
 	quarantineBlocks = 1024
 	quarantineBytes  = 256 << 20
-	// fencedMost bounds the blocks with protected pages in the whole process. Each costs two of the 65,530 mappings that
+	// maxProtected bounds the blocks with protected pages in the whole process. Each costs two of the 65,530 mappings that
 	// Linux allows by default. Further blocks are still poisoned, traced and quarantined.
-	fencedMost = 16384
+	maxProtected = 16384
 	// Freed blocks may go this far beyond it, so that a program with many live ones still faults on use after free.
-	fencedFreed = 4 * quarantineBlocks
+	maxProtectedFreed = 4 * quarantineBlocks
 )
 
 func guardFromEnvironment() (guard bool, err error) {
@@ -40,131 +40,129 @@ func guardFromEnvironment() (guard bool, err error) {
 	return guard, nil
 }
 
-// fenced is the leases with protected pages. It also keeps them reachable: a source's memory may be the Go heap's, which
+// protected is the allocations with protected pages. It also keeps them reachable: a source's memory may be the Go heap's, which
 // must not be collected while it is protected.
-var fenced struct {
+var protected struct {
 	sync.Mutex
-	leases map[*lease]struct{}
+	blocks map[*allocation]struct{}
 }
 
-// fence makes l's pages from offset on inaccessible, if the process can afford it.
-func (l *lease) fence(offset int) {
+// protect makes l's pages from offset on inaccessible, if the process can afford it.
+func (l *allocation) protect(offset int) {
 	if l.region.Location == mem.Device || l.span == nil || offset == l.span.Size() {
 		return
 	}
-	fenced.Lock()
-	defer fenced.Unlock()
-	most := fencedMost
+	protected.Lock()
+	defer protected.Unlock()
+	most := maxProtected
 	if offset == 0 {
-		most += fencedFreed
+		most += maxProtectedFreed
 	}
-	if !l.fenced && len(fenced.leases) >= most {
+	if !l.protected && len(protected.blocks) >= most {
 		return
 	}
 	if osmem.Protect(l.region.Bytes(offset, l.span.Size()-offset)) == nil {
-		if fenced.leases == nil {
-			fenced.leases = map[*lease]struct{}{}
+		if protected.blocks == nil {
+			protected.blocks = map[*allocation]struct{}{}
 		}
-		fenced.leases[l], l.fenced = struct{}{}, true
+		protected.blocks[l], l.protected = struct{}{}, true
 	}
 }
 
-// unfence reports whether all of l is accessible again.
-func (l *lease) unfence() bool {
-	if !l.fenced {
+// unprotect reports whether all of l is accessible again.
+func (l *allocation) unprotect() bool {
+	if !l.protected {
 		return true
 	}
 	if osmem.Unprotect(l.region.Bytes(0, l.span.Size())) != nil {
 		return false
 	}
-	fenced.Lock()
-	defer fenced.Unlock()
-	delete(fenced.leases, l)
-	l.fenced = false
+	protected.Lock()
+	defer protected.Unlock()
+	delete(protected.blocks, l)
+	l.protected = false
 	return true
 }
 
-// allocateGuarded gives a block whole pages, and an inaccessible one after them.
-func (a *Arena) allocateGuarded(size int, wait bool) (mem.Ref, error) {
-	body := a.round(size)
-	need := body
-	if size > 0 && a.location != mem.Device && a.checkSize(int64(body+a.align)) == nil {
-		need += a.align
+// guardPage is the bytes of the inaccessible page that follows a block of this size, if guard mode and the limit allow one.
+func (a *Arena) guardPage(size int) int {
+	if a.origin.Guard && size > 0 && a.location != mem.Device && a.checkSize(int64(a.round(size)+a.align)) == nil {
+		return a.align
 	}
-	l, err := a.find(need, wait)
+	return 0
+}
+
+// poison fills a new block, and frees it if that fails.
+func (a *Arena) poison(r *mem.Ref) error {
+	if a.location == mem.Device && a.origin.Fill == nil {
+		return nil
+	}
+	err := tensor.SetBytes(r, r.Size(), poisonByte)
 	if err != nil {
-		return mem.Ref{}, err
-	}
-	l.Trace()
-	l.fence(body)
-	r, err := a.charge(l, size)
-	if err != nil || a.location == mem.Device && a.place.Fill == nil {
-		return r, err
-	}
-	if err := tensor.SetBytes(&r, size, poison); err != nil {
 		_ = r.Free() // it fails only if the arena was closed meanwhile
-		return mem.Ref{}, err
 	}
-	return r, nil
+	return err
 }
 
 // quarantine is the freed blocks that guard mode keeps from being reused, oldest first.
 type quarantine struct {
-	leases []*lease
+	blocks []*allocation
 	bytes  int
 }
 
-// confine puts a freed block in quarantine. a is locked.
-func (a *Arena) confine(l *lease) {
+// putInQuarantine puts a freed block in quarantine. a is locked.
+func (a *Arena) putInQuarantine(l *allocation) {
 	if l.span == nil {
 		a.merge(l)
 		return
 	}
-	l.fence(0)
+	l.protect(0)
 	q := &a.quarantine
-	q.leases = append(q.leases, l)
+	q.blocks = append(q.blocks, l)
 	q.bytes += l.span.Size()
 	keep := quarantineBlocks
-	if a.closed {
+	if a.state != open {
 		keep = 0
 	}
-	a.pardon(keep)
+	a.evictQuarantine(keep)
 }
 
-// pardon gives blocks back to the heap until the quarantine has no more than keep, and is within its bytes. a is locked.
-func (a *Arena) pardon(keep int) {
+// evictQuarantine gives blocks back to the free spans until the quarantine has no more than keep, and is within its bytes. It
+// reports whether it gave any. a is locked.
+func (a *Arena) evictQuarantine(keep int) (evicted bool) {
 	q := &a.quarantine
-	for len(q.leases) > keep || len(q.leases) > 1 && q.bytes > quarantineBytes {
-		if !a.discharge(q.leases[0]) {
-			return // it must not be handed out, so it stays first in line
+	for len(q.blocks) > keep || len(q.blocks) > 1 && q.bytes > quarantineBytes {
+		if !a.evictOne(q.blocks[0]) {
+			break // it must not be handed out, so it stays first in line
 		}
-		q.leases[0] = nil
-		q.leases = q.leases[1:]
+		q.blocks[0] = nil
+		q.blocks, evicted = q.blocks[1:], true
 	}
+	return evicted
 }
 
-// pardonIdle gives back the quarantined blocks of the slabs that hold nothing else. The others go on faulting. All is locked.
-func (a *Arena) pardonIdle() {
+// evictFromIdleSlabs gives back the quarantined blocks of the slabs that hold nothing else. The others go on faulting. All is locked.
+func (a *Arena) evictFromIdleSlabs() {
 	q := &a.quarantine
-	if len(q.leases) == 0 {
+	if len(q.blocks) == 0 {
 		return
 	}
 	others := map[*slab]int{}
-	count := func(leases []*lease, by int) {
-		for _, l := range leases {
+	count := func(blocks []*allocation, by int) {
+		for _, l := range blocks {
 			if l.span != nil {
 				others[l.span.Slab()] += by
 			}
 		}
 	}
-	count(a.leases, 1)
-	count(q.leases, -1)
-	q.leases = slices.DeleteFunc(q.leases, func(l *lease) bool { return others[l.span.Slab()] == 0 && a.discharge(l) })
+	count(a.allocations, 1)
+	count(q.blocks, -1)
+	q.blocks = slices.DeleteFunc(q.blocks, func(l *allocation) bool { return others[l.span.Slab()] == 0 && a.evictOne(l) })
 }
 
-// discharge gives a quarantined block back to the heap, unless its pages cannot be made accessible. a is locked.
-func (a *Arena) discharge(l *lease) bool {
-	if !l.unfence() {
+// evictOne gives a quarantined block back to the free spans, unless its pages cannot be made accessible. a is locked.
+func (a *Arena) evictOne(l *allocation) bool {
+	if !l.unprotect() {
 		return false
 	}
 	a.quarantine.bytes -= l.span.Size()

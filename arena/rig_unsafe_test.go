@@ -27,6 +27,7 @@ type ledger struct {
 	next     uintptr
 	held     int // bytes acquired and not released
 	calls    int // of Acquire and Release
+	acquires int
 	closes   int
 	capacity int   // the most that held can be; 0 means any
 	skew     int   // how far each slab is from aligned
@@ -40,6 +41,7 @@ func (l *ledger) Acquire(size int) (arena.Slab, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.calls++
+	l.acquires++
 	if l.failure != nil {
 		return arena.Slab{}, l.failure
 	}

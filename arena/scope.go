@@ -1,24 +1,23 @@
 package arena
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
-// A scope's chunks start at a page, double up to a mebibyte, and then grow by an eighth.
-const (
-	chunkLeast    = 4 << 10
-	chunkDoubling = 1 << 20
-	chunkShare    = 8
-)
+// reservedViews is how many views' alignment Reserve allows for.
+const reservedViews = 64
 
 // Scope is a [view.Allocator] whose views all end together, at Reset. It suits the temporaries of one request. It keeps
-// no more than about three times what its largest cycle used, and its views go stale when its allocator is closed.
+// no more than about three times what its largest cycle used, and gives that up before it fails. Its views go stale when its
+// allocator is closed.
 //
 // One goroutine at a time may use a Scope, though any may use its views. It must not be copied.
 type Scope struct {
@@ -27,24 +26,49 @@ type Scope struct {
 	mask    int // the alignment, less one
 
 	from        view.Allocator
-	used, spare []chunk
+	arena       *Arena      // that the last chunk came from, if any
+	used, spare []chunk     // spare is in the order of the last use
+	trimmed     int         // the first so many of used have no tail to give back
 	cycle, last int         // bytes of the views in chunks before current, and in all of the previous cycle
 	fences      []mem.Fence // transfers on views that were reset
 	guard       bool
 	closed      bool
 }
 
-// chunk is an allocation of the scope's, and the reference with generations of its own that views are cut from.
-type chunk struct{ whole, ref mem.Ref }
-
 // NewScope returns a scope that takes its memory from a, as it needs it.
-func NewScope(a view.Allocator) *Scope { return &Scope{from: a} }
+func NewScope(a view.Allocator) *Scope {
+	s := &Scope{from: a}
+	s.arena, _ = a.(*Arena)
+	return s
+}
+
+var errNilScope = fmt.Errorf("the Scope is nil: %w", view.ErrInvalid)
+
+// check fails unless the scope can be used.
+func (s *Scope) check() error {
+	switch {
+	case s == nil:
+		return errNilScope
+	case s.closed:
+		return ErrClosed
+	case s.from == nil:
+		return fmt.Errorf("it has no allocator: %w", view.ErrInvalid)
+	}
+	return nil
+}
+
+func scopeFailed(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("arena: scope: %s: %w", op, err)
+}
 
 // Allocate implements [view.Allocator]. Most programs call [view.New] instead.
 func (s *Scope) Allocate(size int) (b view.Buffer, err error) {
-	if size <= 0 || size > s.current.Size()-s.offset || s.current.Check() != nil {
+	if s == nil || size <= 0 || size > s.current.Size()-s.offset || s.current.Stale() {
 		if err := s.advance(size); err != nil {
-			return view.Buffer{}, fmt.Errorf("arena: scope: %w", err)
+			return view.Buffer{}, scopeFailed("allocate", err)
 		}
 	}
 	(*mem.Ref)(&b).SetBorrowed(&s.current, s.offset, size)
@@ -54,132 +78,162 @@ func (s *Scope) Allocate(size int) (b view.Buffer, err error) {
 
 // advance makes current a live chunk with room for size bytes.
 func (s *Scope) advance(size int) error {
+	if err := s.check(); err != nil {
+		return err
+	}
 	switch {
-	case s.closed:
-		return ErrClosed
-	case s.from == nil || size < 0:
-		return fmt.Errorf("%d bytes from allocator %T: %w", size, s.from, shape.ErrInvalid)
-	case size == 0 && s.current.Block() != nil && s.current.Check() == nil:
+	case size < 0:
+		return fmt.Errorf("the size is %d: %w", size, shape.ErrInvalid)
+	case size == 0 && s.current.Block() != nil && !s.current.Stale():
+		s.used[len(s.used)-1].hasEmptyViews = true
 		return nil
 	}
-	c, ok := s.reuse(size)
+	c, ok := s.reuse(size, s.chunkSize(size))
 	if !ok {
 		var err error
 		if c, err = s.fetch(size); err != nil {
 			return err
 		}
 	}
-	s.used = append(s.used, c)
-	s.cycle += s.offset
-	s.current, s.offset, s.mask = c.ref, 0, c.ref.Location().Align()-1
-	if s.guard = c.ref.Traced(); s.guard {
+	c.hasEmptyViews = size == 0
+	if s.use(c); s.guard {
 		s.current = c.ref.Borrow(0, size) // no neighbours, so that an overrun meets the guard page
 	}
 	return nil
 }
 
-// reuse takes a spare chunk that fits.
-func (s *Scope) reuse(size int) (chunk, bool) {
-	for k := range s.spare {
-		c := s.spare[k]
-		if c.ref.Size() < size {
-			continue
-		}
-		if !c.ref.Idle() {
-			mem.Poll()
-		}
-		if c.ref.Idle() {
-			s.spare = slices.Delete(s.spare, k, k+1)
-			return c, true
-		}
-	}
-	return chunk{}, false
+// use makes c the current chunk.
+func (s *Scope) use(c chunk) {
+	s.leaveCurrent()
+	s.used = append(s.used, c)
+	s.current, s.mask, s.guard = c.ref, c.ref.Location().Align()-1, c.ref.Traced()
 }
 
-// fetch gives back the spare chunks, none of which will do, and allocates one.
-func (s *Scope) fetch(size int) (chunk, error) {
-	outgrown := 0 // the largest chunk that must be kept although it is too small: doubling it bounds their sum
-	s.spare = slices.DeleteFunc(s.spare, func(c chunk) bool {
-		if c.whole.IsBorrowed() && c.whole.Block() != nil && c.ref.Check() == nil {
-			if c.ref.Size() < size {
-				outgrown = max(outgrown, c.ref.Size())
-			}
-			return false // another scope would not take it back
-		}
-		c.free()
-		return true
-	})
-	ample := size
-	if cycle := s.cycle + s.offset; size > 0 && !s.guard {
-		ample = max(size, chunkLeast, min(cycle, chunkDoubling), cycle/chunkShare, s.last-cycle, 2*outgrown)
+// leaveCurrent records how much of the current chunk was used, and cuts no more views from it.
+func (s *Scope) leaveCurrent() {
+	if s.current.Block() != nil {
+		s.used[len(s.used)-1].filled = s.offset
 	}
-	b, err := s.ask(size, ample)
+	s.cycle += s.offset
+	s.current, s.offset = mem.Ref{}, 0
+}
+
+// Reserve waits until the scope has room for views of size bytes in all, so that allocating them neither waits nor fails. It
+// allows for the alignment of 64 views, where the allocator could ever give that much. It is one wait for all that a request
+// needs, and the scope first gives back what it does not use, so requests that share a limit cannot deadlock.
+//
+// It waits in line as [Arena.AllocateContext] does. An allocator with no such method is only asked once. In guard mode the views
+// in reserved room have no guard pages between them.
+func (s *Scope) Reserve(ctx context.Context, size int) error {
+	return scopeFailed("reserve", s.reserve(ctx, size))
+}
+
+func (s *Scope) reserve(ctx context.Context, size int) error {
+	switch err := s.check(); {
+	case err != nil:
+		return err
+	case ctx == nil:
+		return errNilContext
+	case size < 0:
+		return fmt.Errorf("the size is %d: %w", size, shape.ErrInvalid)
+	case size == 0 || ctx.Err() != nil:
+		return ctx.Err()
+	}
+	padded := size
+	if size <= largest {
+		padded += min(reservedViews, size) * s.alignment()
+	}
+	if a := s.arena; a.made() && a.limit > 0 {
+		padded = max(size, min(padded, int(a.limit)&^(a.align-1)))
+	}
+	if padded <= s.current.Size()-s.offset && !s.current.Stale() {
+		return nil
+	}
+	if c, ok := s.reuse(padded, padded); ok {
+		c.hasEmptyViews = false
+		s.use(c)
+		return nil
+	}
+	s.giveBackUnused()
+	b, err := s.allocateContext(ctx, padded)
+	if errors.Is(err, ErrTooLarge) && padded > size {
+		padded = size
+		b, err = s.allocateContext(ctx, size)
+	}
 	if err != nil {
-		return chunk{}, err
+		return err
 	}
-	c := chunk{whole: mem.Ref(b)}
-	if b.Size() < size {
-		err = fmt.Errorf("asked for %d bytes and got %d: %w", ample, b.Size(), view.ErrTooSmall)
-	} else {
-		c.ref, err = c.whole.Child()
+	c, err := s.newChunk(b, padded)
+	if err == nil {
+		s.use(c)
 	}
-	if err != nil {
-		c.free()
-	}
-	return c, err
+	return err
 }
 
-// ask allocates ample bytes, or else size. An arena is not left to wait for transfers over the difference.
-func (s *Scope) ask(size, ample int) (b view.Buffer, err error) {
-	if a, ok := s.from.(*Arena); ok && ample > size {
-		b, err = a.offer(ample)
-	} else {
-		b, err = s.from.Allocate(ample)
+// alignment is that of the scope's views, or the largest that it could be.
+func (s *Scope) alignment() int {
+	if s.arena.made() {
+		return s.arena.location.Align()
 	}
-	if errors.Is(err, ErrNoMemory) && ample > size {
-		return s.from.Allocate(size)
-	}
-	return b, err
+	return mem.Device.Align()
 }
 
-// free fails only where the allocator has ended the chunk first.
-func (c *chunk) free() {
-	_ = c.ref.Free()
-	_ = c.whole.Free()
+func (s *Scope) allocateContext(ctx context.Context, size int) (view.Buffer, error) {
+	if a, ok := s.from.(budget.Allocator); ok {
+		return a.AllocateContext(ctx, size)
+	}
+	return s.from.Allocate(size)
 }
 
-// Reset makes every view of the scope stale, and keeps the memory for the next ones. It never waits: a chunk that
-// transfers still use goes back to the allocator, which reuses it when they end.
+// Trim gives back to the allocator what the scope keeps and no view uses, reserved room included.
+func (s *Scope) Trim() error {
+	err := s.check()
+	if err == nil {
+		s.giveBackUnused()
+		s.last = 0
+	}
+	return scopeFailed("trim", err)
+}
+
+// Reset makes every view of the scope stale, and keeps the memory for the next ones, unless requests are waiting for room in
+// its arena. It never waits: a chunk that transfers still use goes back to the allocator, which reuses it when they end.
 func (s *Scope) Reset() error {
-	if s.closed {
-		return fmt.Errorf("arena: scope: reset: %w", ErrClosed)
+	if err := s.check(); err != nil {
+		return scopeFailed("reset", err)
 	}
 	s.fences = slices.DeleteFunc(s.fences, mem.Fence.Passed)
+	wanted := s.arena.made() && (s.arena.blocked.Load() > 0 || s.arena.account.Watched())
+	kept := s.used[:0]
 	for k := range s.used {
 		c := &s.used[k]
-		keep := !s.guard && c.ref.Size() > 0 && c.ref.Renew()
+		keep := !s.guard && !wanted && c.ref.Size() > 0 && len(kept)+len(s.spare) < maxSpareChunks && c.ref.Renew()
 		if !keep || !c.ref.Idle() {
-			if c.ref.Check() == nil {
+			if !c.ref.Stale() {
 				s.fences = c.ref.Block().Pending(s.fences)
 			}
 			keep = keep && c.whole.IsBorrowed()
 		}
 		if keep {
-			s.spare = append(s.spare, *c)
+			kept = append(kept, *c)
 		} else {
 			c.free()
 		}
 	}
-	clear(s.used)
-	s.used, s.last = s.used[:0], s.cycle+s.offset
-	s.current, s.offset, s.cycle = mem.Ref{}, 0, 0
+	if wanted {
+		s.freeSpare(0)
+	}
+	clear(s.used[len(kept):])
+	kept = append(kept, s.spare...)
+	clear(s.spare)
+	s.used, s.spare, s.last = s.spare[:0], kept, s.cycle+s.offset
+	s.current, s.offset, s.cycle, s.trimmed = mem.Ref{}, 0, 0, 0
 	return nil
 }
 
 // Close makes every view of the scope stale, waits for the transfers that use them, and gives the memory back to the
-// allocator. Closing again does nothing.
+// allocator. Closing again does nothing, nor does closing a nil scope.
 func (s *Scope) Close() error {
-	if s.closed {
+	if s.check() != nil {
 		return nil
 	}
 	err := s.Reset()
@@ -188,8 +242,5 @@ func (s *Scope) Close() error {
 	}
 	err = errors.Join(err, mem.WaitAll(s.fences))
 	*s = Scope{closed: true}
-	if err != nil {
-		return fmt.Errorf("arena: scope: close: %w", err)
-	}
-	return nil
+	return scopeFailed("close", err)
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena"
-	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -107,7 +106,7 @@ func TestAScopeOverAScopeDoesNotGrowIt(t *testing.T) {
 
 func TestScopeMistakesAreErrors(t *testing.T) {
 	_, err := arena.NewScope(nil).Allocate(1)
-	require.ErrorIs(t, err, shape.ErrInvalid)
+	require.ErrorIs(t, err, view.ErrInvalid)
 
 	scope := arena.NewScope(open(t, arena.Options{}))
 	require.NoError(t, scope.Close())

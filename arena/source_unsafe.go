@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
 	"github.com/tensormem/tensormem/view"
@@ -16,12 +17,15 @@ import (
 //
 //	Fill(address uintptr, size int, value byte) error
 //
-// which [view.New] needs, as described at [view.Memory]. If a source is an [io.Closer], it is closed with its arena.
+// which [view.New] needs, as described at [view.Memory]. If a source is an [io.Closer], it is closed once its arena is closed and
+// the last slab is back.
+//
+// The arena holds no lock while it calls a source or a slab's Release, and a panic in one becomes that call's error.
 type Source interface {
 	// Location is the kind of memory that every slab is.
 	Location() view.Location
 	// Acquire returns a slab of size bytes, which need be neither zeroed nor aligned. An arena makes one call at a time. If
-	// the error matches [ErrNoMemory], it makes room and asks again.
+	// the error matches [ErrNoMemory], it makes room and asks again, unless the error matches [ErrTooLarge] too.
 	Acquire(size int) (Slab, error)
 }
 
@@ -31,112 +35,92 @@ type Slab struct {
 	Pointer unsafe.Pointer
 	// Address is the start of device memory.
 	Address uintptr
-	// Release, if set, gives the slab back once no view, transfer or hold uses it. It may run on any goroutine. If it fails, the
-	// slab stays reserved and unused, and Release is tried again later.
+	// Release, if set, gives the slab back once no view, transfer or hold uses it. It may run on any goroutine, at the same time
+	// as Acquire or another slab's Release. If it fails, the slab stays reserved and unused, and Release is tried again later.
 	Release func() error
 }
 
-// anonymous is the default source.
-type anonymous struct{}
-
-func (anonymous) Location() view.Location { return view.Host }
-
-func (anonymous) Acquire(size int) (Slab, error) {
-	m, err := osmem.Map(size)
-	if err != nil {
-		return Slab{}, err
+// useSource asks the source what it knows of its memory. With none, the arena maps anonymous pages.
+func (a *Arena) useSource(source Source) error {
+	a.source, a.paged, a.account = source, source == nil, new(budget.Account)
+	if source == nil {
+		return nil
 	}
-	return Slab{Pointer: unsafe.Pointer(unsafe.SliceData(m.Bytes())), Release: m.Release}, nil
-}
-
-// describe asks the source what it knows of its memory.
-func (a *Arena) describe() {
-	switch source := a.source.(type) {
+	err := callUser("Source.Location", func() error {
+		a.location = mem.Location(source.Location())
+		return nil
+	})
+	if err != nil {
+		return a.failed("new", err)
+	}
+	if a.location > mem.Device {
+		return fmt.Errorf("arena: the source's location is %d: %w", a.location, view.ErrLocation)
+	}
+	switch source := source.(type) {
 	case interface{ Describe(*mem.Origin) }:
-		source.Describe(&a.place)
+		source.Describe(&a.origin)
 	case interface {
 		Fill(address uintptr, size int, value byte) error
 	}:
-		a.place.FillWith(source.Fill)
+		a.origin.FillWith(source.Fill)
 	}
+	if shared, ok := source.(interface{ Account() *budget.Account }); ok {
+		a.account = shared.Account()
+	}
+	return nil
 }
 
-type slab struct {
-	region       mem.Region // from its first aligned byte
-	size, usable int
-	release      func() error
+// callUser runs a function that may be a user's, and returns a panic in it as an error.
+func callUser(what string, f func() error) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case error:
+			err = fmt.Errorf("%s panicked: %w", what, cause)
+		default:
+			err = fmt.Errorf("%s panicked: %v", what, cause)
+		}
+	}()
+	return f()
 }
 
-// acquire returns a slab of size bytes, or more up to room if that is what it takes to hold need aligned ones.
-func (a *Arena) acquire(size, need int, room int64) (*slab, error) {
-	got, err := a.source.Acquire(size)
+// newSlab asks the source for size bytes. If it returns a slab with an error, that slab must be released. No lock is held.
+func (a *Arena) newSlab(size int) (*slab, error) {
+	if a.paged {
+		return mapSlab(size)
+	}
+	var got Slab
+	err := callUser("Source.Acquire", func() (err error) {
+		got, err = a.source.Acquire(size)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
 	s := &slab{size: size, release: got.Release}
-	a.mu.Lock()
-	a.stats.Slabs++
-	a.stats.Reserved += int64(size)
-	a.stats.PeakReserved = max(a.stats.PeakReserved, a.stats.Reserved)
-	a.mu.Unlock()
-
 	described := view.Memory{Location: view.Location(a.location), Pointer: got.Pointer, Address: got.Address, Size: size}
 	if _, err := view.NewBuffer(described); err != nil {
-		return nil, errors.Join(fmt.Errorf("the source's slab: %w", err), a.release(s))
+		return s, fmt.Errorf("the source's slab: %w", err)
 	}
 	whole := mem.Region{Location: a.location, Pointer: got.Pointer, Address: got.Address}
 	skip := int(-whole.Start() & uintptr(a.align-1))
-	if s.usable = (size - skip) &^ (a.align - 1); s.usable >= need {
+	if s.usable = max(size-skip, 0) &^ (a.align - 1); s.usable > 0 {
 		s.region = whole.From(skip)
-		return s, nil
 	}
-	if err := a.release(s); err != nil {
-		return nil, err
-	}
-	if int64(need+a.align) > room {
-		return nil, a.overLimit()
-	}
-	return a.acquire(need+a.align, need, room)
+	return s, nil
 }
 
-func (a *Arena) release(s *slab) (err error) {
-	if s.release != nil {
-		err = s.release()
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if err != nil {
-		a.stuck = append(a.stuck, s)
-		return fmt.Errorf("release a slab of %s: %w", iec(int64(s.size)), err)
-	}
-	a.stats.Slabs--
-	a.stats.Reserved -= int64(s.size)
-	return nil
-}
-
-// releaseIdle gives back every slab that is wholly free, and returns the first failure.
-func (a *Arena) releaseIdle() error {
-	a.mu.Lock()
-	idle := a.takeIdle()
-	a.mu.Unlock()
-	return a.releaseAll(idle)
-}
-
-// takeIdle removes the slabs that are to be released. a is locked.
-func (a *Arena) takeIdle() []*slab {
-	idle := a.stuck
-	a.stuck = nil
-	for s, ok := a.heap.TakeIdle(); ok; s, ok = a.heap.TakeIdle() {
-		idle = append(idle, s)
-	}
-	return idle
-}
-
-func (a *Arena) releaseAll(idle []*slab) (err error) {
-	for _, s := range idle {
-		if failed := a.release(s); err == nil {
-			err = failed
+// mapSlab is the default source. size is a multiple of the arena's alignment.
+func mapSlab(size int) (*slab, error) {
+	m, err := osmem.Map(size)
+	if errors.Is(err, ErrNoMemory) {
+		if total, ok := osmem.Mappable(); ok && int64(size) > total {
+			err = fmt.Errorf("%w: this process can map at most %s", ErrTooLarge, iec(total))
 		}
 	}
-	return err
+	if err != nil {
+		return nil, err
+	}
+	region := mem.Region{Location: mem.Host, Pointer: unsafe.Pointer(unsafe.SliceData(m.Bytes()))}
+	return &slab{region: region, size: size, usable: size, release: m.Release, pages: pages{mapping: m}}, nil
 }

@@ -12,7 +12,7 @@ import (
 type Stats struct {
 	Live         int64 // allocated and not freed, as requested
 	Peak         int64 // the most that Live has been
-	Reserved     int64 // in slabs
+	Reserved     int64 // in slabs and pages, not counting those that are being given back
 	PeakReserved int64 // the most that Reserved has been
 	Waiting      int64 // freed, but kept from reuse by a transfer or a hold
 	LargestFree  int64 // the largest block that needs no new slab
@@ -21,6 +21,7 @@ type Stats struct {
 	Frees    int64 // allocations ended; the difference is the live ones
 	Refusals int64 // allocations refused for lack of memory
 	Slabs    int64 // slabs now reserved
+	Waiters  int64 `json:",omitempty"` // requests now waiting for room
 }
 
 func iec(size int64) string { return humanize.IBytes(uint64(size)) }
@@ -31,17 +32,25 @@ func (s Stats) String() string {
 		iec(s.Live), s.Allocs-s.Frees, iec(s.Peak), iec(s.Reserved), s.Slabs, iec(s.PeakReserved), iec(s.Waiting), iec(s.LargestFree))
 }
 
-// Stats returns exact figures. It briefly stops every allocation, so it is for monitoring and not for each request.
+// Stats returns exact figures. It briefly stops every allocation, so it is for monitoring and not for each request. A nil
+// arena has none.
 func (a *Arena) Stats() Stats {
-	if a.waiting() > 0 {
-		mem.Poll()
+	if !a.made() {
+		return Stats{}
 	}
 	a.lockAll()
 	defer a.unlockAll()
+	if a.stats.Waiting > 0 {
+		a.unlocked(mem.Poll)
+	}
+	return a.figures()
+}
+
+// figures works out the Stats. All is locked.
+func (a *Arena) figures() Stats {
 	a.flush()
-	a.chargeExactly(0)
 	s := a.stats
-	s.Live, s.LargestFree = a.charged, int64(a.heap.Largest())
+	s.Live, s.LargestFree, s.Slabs, s.Waiters = a.charged, a.largestFree(), int64(len(a.slabs)), int64(a.blocked.Load())
 	for k := range a.caches {
 		s.Allocs += a.caches[k].allocs
 		s.Frees += a.caches[k].frees
@@ -54,10 +63,17 @@ func (a *Arena) Stats() Stats {
 //	expvar.Publish("pinned", arena.Var(pin.Stats))
 type Var func() Stats
 
-// String gives the current figures as a JSON object.
+// String gives the current figures as a JSON object. Waiters is left out while there are none.
 func (v Var) String() string {
-	s := v()
+	var s Stats
+	if v != nil {
+		s = v()
+	}
+	var waiters string
+	if s.Waiters > 0 {
+		waiters = fmt.Sprintf(`,"Waiters":%d`, s.Waiters)
+	}
 	return fmt.Sprintf(`{"Live":%d,"Peak":%d,"Reserved":%d,"PeakReserved":%d,"Waiting":%d,"LargestFree":%d,`+
-		`"Allocs":%d,"Frees":%d,"Refusals":%d,"Slabs":%d}`,
-		s.Live, s.Peak, s.Reserved, s.PeakReserved, s.Waiting, s.LargestFree, s.Allocs, s.Frees, s.Refusals, s.Slabs)
+		`"Allocs":%d,"Frees":%d,"Refusals":%d,"Slabs":%d%s}`,
+		s.Live, s.Peak, s.Reserved, s.PeakReserved, s.Waiting, s.LargestFree, s.Allocs, s.Frees, s.Refusals, s.Slabs, waiters)
 }

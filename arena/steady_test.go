@@ -66,9 +66,9 @@ func TestARepeatedPatternCostsNothing(t *testing.T) {
 				for range 40 {
 					repeat()
 				}
-				calls := source.calls
+				acquires := source.acquires
 				require.Zero(t, testing.AllocsPerRun(20, repeat), "seed %d", seed)
-				require.Equal(t, calls, source.calls, "seed %d", seed)
+				require.Equal(t, acquires, source.acquires, "seed %d", seed)
 			}
 		})
 	}

@@ -92,6 +92,7 @@ type Device struct {
 	filler   *Stream // zeroes new tensors, so that they wait for no other work
 
 	memory, staging *arena.Arena
+	accounts        accounts
 	bindingsArena   func() (*arena.Arena, error) // pinned, shared by all bindings, and made at the first call
 	packing         atomic.Int32                 // calls that are staging now
 	failIn          atomic.Int64                 // allocations until the one that an Emulator fails

@@ -2,17 +2,32 @@ package hostdev
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/pin"
+	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
 
+// accounts list a device's arenas, by the memory that they take.
+type accounts struct{ device, pinned *budget.Account }
+
 // openMemory makes the device's own arenas.
 func (d *Device) openMemory() (err error) {
+	total := d.streams.Context().Info().Memory
+	d.accounts = accounts{pinned: pin.NewAccount(), device: &budget.Account{
+		Total: func() (int64, bool) { return total, total > 0 },
+		Available: func() (int64, bool) {
+			size, err := d.Available()
+			return size, err == nil
+		},
+	}}
 	d.pinHook = pin.NewHook(func(o arena.Options) (*arena.Arena, error) { return d.newArena(o, view.Pinned) })
 	if d.memory, err = arena.New(arena.Options{Name: "device", Source: d.source(view.Device, nil)}); err == nil {
 		d.staging, err = arena.New(arena.Options{Name: "staging", Source: d.source(view.Pinned, nil)})
@@ -35,28 +50,145 @@ func (d *Device) Available() (int64, error) {
 	return size, failed("available memory", err)
 }
 
-// Allocate implements [view.Allocator], from an arena of device memory that has no limit.
+// Allocate implements [view.Allocator], from an arena of device memory that has no limit. Before it fails for lack of memory,
+// every arena of the device has given back its idle slabs.
 func (d *Device) Allocate(size int) (view.Buffer, error) {
-	if err := d.check(); err != nil {
-		return view.Buffer{}, failed("allocate", err)
-	}
-	if err := cmp.Or(d.streams.Lost(), d.injected(size)); err != nil {
-		return view.Buffer{}, failed("allocate", err)
+	if err := d.checkAllocation(size); err != nil {
+		return view.Buffer{}, err
 	}
 	return d.memory.Allocate(size)
 }
 
-// Stats gives the figures of the arena behind [Device.Allocate].
-func (d *Device) Stats() arena.Stats { return d.memory.Stats() }
+// AllocateContext is Allocate, but waits for room as [arena.Arena.AllocateContext] does. The room may come from any arena of the
+// device, or from another process.
+func (d *Device) AllocateContext(ctx context.Context, size int) (view.Buffer, error) {
+	if err := d.checkAllocation(size); err != nil {
+		return view.Buffer{}, err
+	}
+	return d.memory.AllocateContext(ctx, size)
+}
+
+func (d *Device) checkAllocation(size int) error {
+	err := d.check()
+	if err == nil {
+		err = cmp.Or(d.streams.Lost(), d.injected(size))
+	}
+	return failed("allocate", err)
+}
+
+// Allocate implements [view.Allocator], from the arena behind [Device.Allocate]. The block may take the place of freed ones that
+// queued work still uses, so a program that runs ahead of the GPU does not pile up its temporaries. The new tensor inherits that
+// work and is safe on any stream: what is queued on the same stream follows it at no cost, and another stream waits for it.
+// [view.Tensor.Address] and [view.Tensor.Hold] wait for it too. The memory is the device's, and outlives the stream.
+func (s *Stream) Allocate(size int) (view.Buffer, error) {
+	return s.allocate(context.Background(), size, budget.Use{})
+}
+
+// AllocateContext is Allocate, but waits for room as [Device.AllocateContext] does.
+func (s *Stream) AllocateContext(ctx context.Context, size int) (view.Buffer, error) {
+	if err := tensor.CheckContext(ctx); err != nil {
+		return view.Buffer{}, failed("allocate", err)
+	}
+	return s.allocate(ctx, size, budget.UseOf(ctx))
+}
+
+// allocateTemporary allocates device memory that the calling transfer frees before it returns.
+func (s *Stream) allocateTemporary(ctx context.Context, size int) (view.Buffer, error) {
+	return budget.Allocate(ctx, s.device.memory, size, budget.Use{Stream: s.queue.Timeline(), Temporary: true})
+}
+
+func (s *Stream) allocate(ctx context.Context, size int, use budget.Use) (view.Buffer, error) {
+	if err := s.check(); err != nil {
+		return view.Buffer{}, failed("allocate", err)
+	}
+	use.Stream = s.queue.Timeline()
+	return budget.Allocate(ctx, s.device, size, use)
+}
+
+// ArenaStats is the figures of one of a device's arenas.
+type ArenaStats struct {
+	Name     string
+	Location view.Location // Device or Pinned
+	arena.Stats
+}
+
+// String gives the figures on one line, for people.
+func (s ArenaStats) String() string { return fmt.Sprintf("%s %q: %s", s.Location, s.Name, s.Stats) }
+
+// arenasOf returns an account's arenas, oldest first.
+func arenasOf(account *budget.Account) iter.Seq2[string, *arena.Arena] {
+	return func(yield func(string, *arena.Arena) bool) {
+		for _, m := range account.Members() {
+			if !yield(m.Name(), m.(interface{ Arena() *arena.Arena }).Arena()) {
+				return
+			}
+		}
+	}
+}
+
+// Arenas reports all the device's memory and all the memory that arenas have pinned for it, by arena. The device's own are
+// "device", which is behind [Device.Allocate] and every stream's, "staging", and those of [Bindings].
+func (d *Device) Arenas() (all []ArenaStats) {
+	if d.check() != nil {
+		return nil
+	}
+	for name, a := range arenasOf(d.accounts.device) {
+		all = append(all, ArenaStats{name, view.Device, a.Stats()})
+	}
+	for name, a := range arenasOf(d.accounts.pinned) {
+		all = append(all, ArenaStats{name, view.Pinned, a.Stats()})
+	}
+	return all
+}
+
+// Stats sums the figures of the arenas of device memory that [Device.Arenas] lists. The peaks are sums of each arena's, which
+// may have come at different times.
+func (d *Device) Stats() (sum arena.Stats) {
+	if d.check() != nil {
+		return sum
+	}
+	sum = d.memory.Stats() // it leaves the account at Close, and its counts remain of interest
+	for _, a := range arenasOf(d.accounts.device) {
+		if a == d.memory {
+			continue
+		}
+		s := a.Stats()
+		sum = arena.Stats{
+			Live: sum.Live + s.Live, Peak: sum.Peak + s.Peak, Reserved: sum.Reserved + s.Reserved,
+			PeakReserved: sum.PeakReserved + s.PeakReserved, Waiting: sum.Waiting + s.Waiting,
+			LargestFree: max(sum.LargestFree, s.LargestFree), Allocs: sum.Allocs + s.Allocs, Frees: sum.Frees + s.Frees,
+			Refusals: sum.Refusals + s.Refusals, Slabs: sum.Slabs + s.Slabs, Waiters: sum.Waiters + s.Waiters,
+		}
+	}
+	return sum
+}
 
 // StagingStats gives the figures of the pinned memory that transfers are staged through.
-func (d *Device) StagingStats() arena.Stats { return d.staging.Stats() }
+func (d *Device) StagingStats() arena.Stats {
+	if d.check() != nil {
+		return arena.Stats{}
+	}
+	return d.staging.Stats()
+}
 
-// Trim gives back the idle slabs of device memory and of staging.
-func (d *Device) Trim() error { return errors.Join(d.memory.Trim(), d.staging.Trim()) }
+// Trim trims every arena that [Device.Arenas] lists.
+func (d *Device) Trim() (err error) {
+	if err := d.check(); err != nil {
+		return failed("trim", err)
+	}
+	for _, account := range []*budget.Account{d.accounts.device, d.accounts.pinned} {
+		for _, a := range arenasOf(account) {
+			err = errors.Join(err, a.Trim())
+		}
+	}
+	return err
+}
 
 // NewArena returns another arena of the device's memory, with a limit, name or reserve of its own.
 func (d *Device) NewArena(o arena.Options) (*arena.Arena, error) {
+	if err := d.check(); err != nil {
+		return nil, failed("new arena", err)
+	}
 	if o.Source != nil {
 		return nil, failed("new arena", fmt.Errorf("the device supplies the slabs, so Options.Source must be nil: %w", view.ErrInvalid))
 	}

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
@@ -37,6 +38,14 @@ func (s *source) Describe(origin *mem.Origin) {
 	}
 }
 
+// Account lets the arena have the idle slabs of the device's other arenas of its kind.
+func (s *source) Account() *budget.Account {
+	if s.location == view.Device {
+		return s.device.accounts.device
+	}
+	return s.device.accounts.pinned
+}
+
 func (s *source) Close() error {
 	if s.closed != nil {
 		s.closed()
@@ -44,11 +53,15 @@ func (s *source) Close() error {
 	return nil
 }
 
-func (s *source) Acquire(size int) (arena.Slab, error) {
+func (s *source) Acquire(size int) (slab arena.Slab, err error) {
 	if s.location == view.Device {
 		return s.device.deviceSlab(size)
 	}
-	return s.device.pinnedSlab(size)
+	err = pin.WithinRAM(size, func() (err error) {
+		slab, err = s.device.pinnedSlab(size)
+		return err
+	})
+	return slab, err
 }
 
 // create is stream.Device.Create for memory, whose shortage matches arena.ErrNoMemory.
@@ -87,7 +100,7 @@ func (d *Device) pinnedSlab(size int) (slab arena.Slab, err error) {
 	return slab, err
 }
 
-// registered keeps Go memory alive and in origin for as long as a driver knows it, which after a failure is for ever.
+// registered keeps Go memory alive and in place for as long as a driver knows it, which after a failure is for ever.
 var registered sync.Map // of *runtime.Pinner
 
 func (d *Device) register(p unsafe.Pointer, size int, readOnly bool) (unregister func() error, err error) {

@@ -179,21 +179,22 @@ func (c *scenario) checkCounters() {
 			live += int64(v.Size())
 		}
 	}
-	stats := []arena.Stats{r.Dev.Stats(), r.Dev.StagingStats()}
+	var stats []arena.Stats
+	for _, a := range r.Dev.Arenas() {
+		stats = append(stats, a.Stats)
+		reserved += a.Reserved
+	}
 	for _, a := range c.arenas {
-		stats = append(stats, a.Stats())
+		if probe := view.Must(a.Allocate(0)); probe.Location() == view.Host {
+			stats = append(stats, a.Stats())
+		}
 	}
 	for _, st := range stats {
 		require.Zero(t, st.Waiting)
 		live -= st.Live
 	}
 	require.Zero(t, live, "bytes that the program has, less those that the arenas count")
-	for _, a := range c.arenas {
-		if probe := view.Must(a.Allocate(0)); probe.Location() != view.Host {
-			reserved += a.Stats().Reserved
-		}
-	}
-	require.Equal(t, counters.DeviceBytes+counters.PinnedBytes, reserved+stats[0].Reserved+stats[1].Reserved+int64(32*len(c.unpins)))
+	require.Equal(t, counters.DeviceBytes+counters.PinnedBytes, reserved+int64(32*len(c.unpins)))
 }
 
 // close ends what the rig does not know of. The rig then looks for leaks.

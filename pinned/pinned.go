@@ -13,9 +13,9 @@ import (
 	"fmt"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/osmem"
 	"github.com/tensormem/tensormem/internal/pin"
-	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -24,31 +24,41 @@ type Target interface{ pin.Target }
 
 // Mlock locks memory in RAM, so that it is never swapped out. That does not pin it for a device: its location is
 // [view.Host], and transfers stage it. The locked-memory limit (ulimit -l) applies.
-var Mlock Target = &mlock{pin.NewHook(func(o arena.Options) (*arena.Arena, error) {
-	o.Source = mlockSource{}
-	return arena.New(o)
-})}
+var Mlock Target = newMlock()
 
 type mlock struct{ pin.Hook }
 
+func newMlock() *mlock {
+	source := mlockSource{pin.NewAccount()}
+	return &mlock{pin.NewHook(func(o arena.Options) (*arena.Arena, error) {
+		o.Source = source
+		return arena.New(o)
+	})}
+}
+
 // New returns an arena of memory that is locked for t. Memory pinned for one device serves every device of its kind, and
 // its arena is closed with that one. If memory cannot be locked, allocating fails: it is never pageable instead.
+// On Linux it also fails if the machine or the process's cgroup lacks the memory, where touching it would get a process killed.
 func New(t Target, o arena.Options) (*arena.Arena, error) {
-	if t == nil {
-		return nil, fmt.Errorf("pinned: the target is nil: %w", shape.ErrInvalid)
-	}
 	if o.Source != nil {
-		return nil, fmt.Errorf("pinned: the target supplies the slabs, so Options.Source must be nil: %w", shape.ErrInvalid)
+		return nil, fmt.Errorf("pinned: the target supplies the slabs, so Options.Source must be nil: %w", view.ErrInvalid)
 	}
 	return pin.Open(t, o)
 }
 
-type mlockSource struct{}
+type mlockSource struct{ account *budget.Account }
 
 func (mlockSource) Location() view.Location { return view.Host }
 
-func (mlockSource) Acquire(size int) (arena.Slab, error) {
-	return pin.Slab(size, func(b []byte) (func() error, error) {
-		return func() error { return osmem.Unlock(b) }, osmem.Lock(b)
+// Account lets an arena have the idle slabs of the others, which count towards the same limit.
+func (s mlockSource) Account() *budget.Account { return s.account }
+
+func (mlockSource) Acquire(size int) (slab arena.Slab, err error) {
+	err = pin.WithinRAM(size, func() (err error) {
+		slab, err = pin.Slab(size, func(b []byte) (func() error, error) {
+			return func() error { return osmem.Unlock(b) }, osmem.Lock(b)
+		})
+		return err
 	})
+	return slab, err
 }

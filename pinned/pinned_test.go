@@ -11,7 +11,6 @@ import (
 	"github.com/tensormem/tensormem/internal/osmem"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/pinned"
-	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -19,9 +18,9 @@ const mib = 1 << 20
 
 func TestBadArgumentsAreRefused(t *testing.T) {
 	_, err := pinned.New(nil, arena.Options{})
-	require.ErrorIs(t, err, shape.ErrInvalid)
+	require.ErrorIs(t, err, view.ErrInvalid)
 	_, err = pinned.New(pinned.Mlock, arena.Options{Source: struct{ arena.Source }{}})
-	require.ErrorIs(t, err, shape.ErrInvalid)
+	require.ErrorIs(t, err, view.ErrInvalid)
 
 	dev := view.Must(hostdev.OpenEmulated())
 	require.NoError(t, dev.Close())

@@ -97,7 +97,7 @@ func (c *client) copier(b *block) func(dst, src view.Tensor) error {
 	case b.Location() == view.Device:
 		return c.options.Copy
 	}
-		return func(dst, src view.Tensor) error { return view.Copy(dst, src) }
+	return func(dst, src view.Tensor) error { return view.Copy(dst, src) }
 }
 
 func (c *client) verify(b *block) {

@@ -23,19 +23,27 @@ const nodeBatch = 8
 // Heap holds slabs, each with a payload S. The zero value is empty and ready.
 // It must not be copied or used concurrently. Misuse panics.
 type Heap[S any] struct {
+	// Page, if not 0, is the power of two by which FreePages counts. It is set
+	// while the heap is empty.
+	Page int
+
+	freePages int // in bytes
+
 	free  classes[S]
 	idle  ring[S]
 	spare *Span[S] // recycled nodes, as a stack
 }
 
 // Span is a part of a slab. It belongs to the caller from Alloc until Free, and
-// meanwhile only Grow changes what its methods return.
+// meanwhile only Grow and Shrink change its place or size.
 type Span[S any] struct {
 	slab         S
 	offset, size int
 	links        [2]link[S] // indexed by inClass and beside
 	class        int32      // while free
 	used, idle   bool
+	borrowed     bool // in a Loan
+	marked       bool // see Mark
 }
 
 // Slab returns the payload of the slab that holds s.
@@ -75,17 +83,38 @@ func (h *Heap[S]) Alloc(size int) *Span[S] {
 	if s == nil {
 		return nil
 	}
-	h.unlist(s)
-	s.used = true
+	h.Claim(s)
 	if s.size > size {
-		rest := h.newSpan()
-		rest.slab, rest.offset, rest.size = s.slab, s.offset+size, s.size-size
-		s.size = size
-		join(rest, s.right())
-		join(s, rest)
-		h.list(rest)
+		h.list(h.split(s, size))
 	}
 	return s
+}
+
+// Claim allocates the whole of a free span.
+func (h *Heap[S]) Claim(s *Span[S]) {
+	h.unlist(s)
+	s.used = true
+}
+
+// split cuts s after size bytes, and returns the rest, which is in no list.
+func (h *Heap[S]) split(s *Span[S], size int) *Span[S] {
+	rest := h.newSpan()
+	rest.slab, rest.offset, rest.size, rest.borrowed = s.slab, s.offset+size, s.size-size, s.borrowed
+	s.size = size
+	join(rest, s.right())
+	join(s, rest)
+	return rest
+}
+
+// Shrink frees all of s but its first size bytes. It never extends s.
+func (h *Heap[S]) Shrink(s *Span[S], size int) {
+	checkUsed("shrink", s.used)
+	checkSize("shrink", size)
+	if size < s.size {
+		rest := h.split(s, size)
+		rest.used = true
+		h.Free(rest)
+	}
 }
 
 // Free returns s to the heap. The pointer must not be used again.
@@ -153,11 +182,29 @@ func (h *Heap[S]) TakeIdle() (slab S, ok bool) {
 	return slab, true
 }
 
+// Idle yields the wholly free slabs. The heap must not change meanwhile.
+func (h *Heap[S]) Idle(yield func(S) bool) {
+	for s := h.idle.head; s != nil && yield(s.slab); {
+		if s = s.links[beside].next; s == h.idle.head {
+			return
+		}
+	}
+}
+
+// Shed lets the garbage collector have the records that are kept for later spans.
+func (h *Heap[S]) Shed() {
+	// One live record keeps its whole batch, so the links must not keep the other batches.
+	for h.spare != nil {
+		h.newSpan()
+	}
+}
+
 // Largest returns the size of the largest free span, or 0. It visits every
 // span within about 3% of that size.
 func (h *Heap[S]) Largest() int { return h.free.largest() }
 
 func (h *Heap[S]) list(s *Span[S]) {
+	h.freePages += h.pageBytes(s)
 	if s.links[beside] == (link[S]{}) {
 		s.idle = true
 		h.idle.pushBack(s, beside)
@@ -171,6 +218,7 @@ func (h *Heap[S]) unlist(s *Span[S]) {
 		h.idle.remove(s, beside)
 		s.idle, s.links[beside] = false, link[S]{}
 	}
+	h.freePages -= h.pageBytes(s)
 }
 
 func (h *Heap[S]) absorbRight(s *Span[S]) {

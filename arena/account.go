@@ -1,0 +1,179 @@
+package arena
+
+import (
+	"context"
+	"time"
+
+	"github.com/tensormem/tensormem/internal/budget"
+)
+
+// A source may get room that nobody tells the arena of, as when another process exits. So a request that waits for room asks it
+// again after a pause, which doubles from the first of these to the second.
+const (
+	firstRetry = 2 * time.Millisecond
+	lastRetry  = 250 * time.Millisecond
+)
+
+// sourceRefusal is what a request knows of a source that had no room for it.
+type sourceRefusal struct {
+	asked    bool   // the source has refused once, so ask for no more than is needed
+	refusal  error  // nil if it is worth asking again
+	releases uint64 // the account's count before the source was asked
+	measured bool   // leastTaken covers this refusal
+	shed     bool   // the account's idle slabs have been given up at least once
+	shedDone bool   // and have reached the source, which is waited for even if it looks too little: the estimate may be wrong
+	// leastTaken is the least that the account has had while the source refused, plus one. Only going lower can help, which ends
+	// the wait of a hopeless request even if other work keeps freeing slabs.
+	leastTaken int64
+	pause      time.Duration
+	retryAt    time.Time
+}
+
+func (r *sourceRefusal) refusedBy(err error, releases uint64) {
+	r.asked, r.refusal, r.releases, r.measured = true, err, releases, false
+	r.pause = min(max(2*r.pause, firstRetry), lastRetry)
+	r.retryAt = time.Now().Add(r.pause)
+}
+
+// relieveSource takes a step for a request that the source has refused.
+func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
+	if !w.watchesAccount {
+		w.watchesAccount = true
+		a.account.Watch(w.wake)
+		a.releaseInBackground(a.takeStuck())
+	}
+	var u budget.Usage
+	available, known := int64(0), false
+	a.unlocked(func() {
+		if u = a.account.Usage(); a.account.Available != nil {
+			available, known = a.account.Available()
+		}
+	})
+	a.flush()
+	if a.state != open || a.queue.ahead(w) != nil || w.releases != a.account.Releases() {
+		return nil, false, nil
+	}
+	if l = a.cutFor(w); l != nil {
+		return l, true, nil
+	}
+	if !w.measured && (w.leastTaken == 0 || u.Taken < w.leastTaken) {
+		w.leastTaken = u.Taken + 1
+	}
+	w.measured = true
+	helps := func(bytes int64) bool {
+		return bytes > 0 && u.Taken-bytes+1 < w.leastTaken && (!known || available+bytes >= int64(w.need))
+	}
+
+	spare := u.Idle + u.Releasing
+	if u.Idle > 0 && (!w.shed || helps(spare)) {
+		w.shed = true
+		a.shedAll(false)
+		return nil, false, nil
+	}
+	w.shedDone = w.shedDone || w.shed && u.Releasing == 0
+	if u.Releasing == 0 || !helps(spare) {
+		if l = a.cutAnywhere(w); l != nil {
+			return l, true, nil
+		}
+		if u.Reserve > 0 && helps(spare+u.Reserve) {
+			w.shedReserve = true
+			a.shedAll(true)
+			return nil, false, nil
+		}
+	}
+
+	spare += u.Reserve
+	hope := hopeless
+	switch {
+	case w.shed && !w.shedDone, helps(spare + u.InFlight), a.returning(false).holds(w):
+		hope = onQueuedWork
+	case helps(spare + u.InFlight + u.InCalls), a.returning(true).holds(w):
+		hope = onRunningCalls
+	}
+	var most time.Duration
+	if w.Wait == budget.ForRoom {
+		if most = time.Until(w.retryAt); most <= 0 {
+			w.refusal = nil
+			return nil, false, nil
+		}
+	}
+	if !a.await(ctx, w, hope, most) {
+		err = w.refusal
+	}
+	return nil, false, err
+}
+
+// shedAll has every member of the account start to give back its idle slabs. All is locked, but not throughout.
+func (a *Arena) shedAll(reserve bool) {
+	a.unlocked(func() {
+		for _, m := range a.account.Members() {
+			m.Shed(reserve)
+		}
+	})
+}
+
+// restoreReserves undoes what a failed request did to Reserve slabs. All is locked, but not throughout.
+func (a *Arena) restoreReserves(ctx context.Context) {
+	if ctx.Err() == nil { // a cancelled call leaves it to a goroutine, as for the other arenas
+		a.restoreReserve()
+	}
+	a.unlocked(func() {
+		for _, m := range a.account.Members() {
+			m.Restore()
+		}
+	})
+}
+
+// member is an arena as its account sees it.
+type member Arena
+
+// Name implements budget.Member.
+func (m *member) Name() string { return m.origin.Name }
+
+// Arena returns the arena, for a device that reports on its account.
+func (m *member) Arena() *Arena { return (*Arena)(m) }
+
+// Usage implements budget.Member.
+func (m *member) Usage() budget.Usage {
+	a := m.Arena()
+	a.lockAll()
+	defer a.unlockAll()
+	if a.flush(); a.account.Watched() {
+		a.evictFromIdleSlabs()
+	}
+	u := budget.Usage{
+		Taken:     a.stats.Reserved + a.releasing,
+		Idle:      a.idleBytes(smallestClass, anyClass),
+		Reserve:   a.idleBytes(reserveClass, reserveClass),
+		Releasing: a.releasing,
+		InFlight:  a.returning(false).bytes,
+	}
+	u.InCalls = max(a.returning(true).bytes-u.InFlight, 0)
+	return u
+}
+
+// Shed implements budget.Member.
+func (m *member) Shed(reserve bool) {
+	a := m.Arena()
+	a.lockAll()
+	defer a.unlockAll()
+	if a.flush(); reserve {
+		a.releaseInBackground(a.takeIdleAndReserve())
+	} else {
+		a.releaseInBackground(a.takeIdle(nil, smallestClass, anyClass, everything))
+	}
+}
+
+// Restore implements budget.Member.
+func (m *member) Restore() {
+	a := m.Arena()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.reserveShed {
+		go func() {
+			a.lockAll()
+			defer a.unlockAll()
+			a.restoreReserve()
+		}()
+	}
+}

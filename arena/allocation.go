@@ -1,0 +1,252 @@
+package arena
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/tensormem/tensormem/internal/carve"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/view"
+)
+
+type span = carve.Span[*slab]
+
+// allocation is a span that is not free, with the record that views point to. Allocations are recycled with their
+// generations, so a stale view never matches a later one.
+//
+// With many live blocks a Free is bound by cache misses, so what it touches shares one line: from arena to the head of the block.
+type allocation struct {
+	region     mem.Region    // set with span
+	slot       *fastSlot     // set while it is in one; under home's lock
+	gen        uint64        // under home's lock
+	slotSize   atomic.Int64  // size, for those who look at its slot with no lock
+	index      int32         // in arena.allocations
+	drainIndex int32         // in arena.draining
+	stream     *mem.Timeline // that it was allocated for, if any
+	inherited  []mem.Fence   // the work on the blocks that it took over, until it is handed out
+	protected  bool          // guard mode has made some of its pages inaccessible
+
+	arena    *Arena
+	span     *span  // nil for an empty allocation, and for a freed one that another has taken over
+	home     *cache // the cache that handed it out, which also takes it back
+	size     int    // as requested; under home's lock, and under the arena's while draining
+	live     bool   // under home's lock, and under the arena's too once that is closing
+	draining bool   // freed and still in use; under the arena's lock
+	mem.Block
+}
+
+// open hands l out as r. c is locked, and the size has been charged.
+func (l *allocation) open(r *mem.Ref, c *cache, size int, stream *mem.Timeline) {
+	c.allocs++
+	l.home, l.live, l.gen, l.size, l.stream = c, true, l.Generation(), size, stream
+	r.Set(&l.Block, l.gen, &l.region, size)
+}
+
+// end stops counting l as live. c is locked.
+func (l *allocation) end(c *cache) {
+	c.frees++
+	c.credit += int64(l.size)
+	l.live = false
+}
+
+// newAllocation returns a record with no span. a is locked.
+func (a *Arena) newAllocation() *allocation {
+	if n := len(a.spare); n > 0 {
+		l := a.spare[n-1]
+		a.spare = a.spare[:n-1]
+		return l
+	}
+	l := &allocation{arena: a, index: int32(len(a.allocations))}
+	l.Owner, l.Origin = l, &a.origin
+	a.allocations = append(a.allocations, l)
+	return l
+}
+
+// over gives l its span.
+func (l *allocation) over(s *span) *allocation {
+	l.span, l.region = s, s.Slab().region.From(s.Offset())
+	return l
+}
+
+// merge makes l's span free. a is locked, and so is l's home if the span is borrowed.
+func (a *Arena) merge(l *allocation) {
+	if s := l.span; s != nil && s.Borrowed() {
+		l.home.local.heap.Free(s)
+	} else if s != nil {
+		s.Slab().pool.heap.Free(s)
+	}
+	l.span = nil
+	// Guard mode's record keeps its call sites for the stale views. One that Close ended may still be read by a reuse that Close overtook.
+	if a.origin.Guard || a.state != open {
+		a.forget(l)
+		return
+	}
+	l.region = mem.Region{}
+	a.spare = append(a.spare, l)
+}
+
+// forget drops a record for good. a is locked.
+func (a *Arena) forget(l *allocation) {
+	last := len(a.allocations) - 1
+	a.allocations[last].index = l.index
+	a.allocations[l.index], a.allocations[last] = a.allocations[last], nil
+	a.allocations = a.allocations[:last]
+}
+
+// dropSpareRecords shrinks the bookkeeping to what is in use. All is locked and flushed.
+func (a *Arena) dropSpareRecords() {
+	for _, l := range a.spare {
+		a.forget(l)
+	}
+	a.allocations, a.draining, a.spare = shrunk(a.allocations), shrunk(a.draining), nil
+	a.queue.spare = nil
+	for k := range a.caches {
+		c := &a.caches[k]
+		c.local = nil
+		clear(c.blocks[:])
+	}
+	for _, p := range a.pools {
+		if p != nil {
+			p.heap.Shed()
+		}
+	}
+}
+
+// shrunk returns a copy of list that shares nothing with it, even when it is empty.
+func shrunk(list []*allocation) []*allocation {
+	if len(list) == 0 {
+		return nil
+	}
+	return slices.Clone(list)
+}
+
+// Free implements mem.Owner.
+func (l *allocation) Free() {
+	a, c := l.arena, l.home
+	c.mu.Lock()
+	if uint(l.size-1) < uint(a.cacheMax) && a.state == open && a.blocked.Load() == 0 && !a.account.Watched() {
+		l.end(c)
+		c.put(a, l, a.round(l.size))
+		c.mu.Unlock()
+		return
+	}
+	a.mu.Lock()
+	l.end(c)
+	a.takeBack(l)
+	a.mu.Unlock()
+	c.mu.Unlock()
+}
+
+// Drain implements mem.Owner.
+func (l *allocation) Drain() {
+	a, c := l.arena, l.home
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if l.slot != nil {
+		c.vacate(l)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	l.end(c)
+	l.draining, l.drainIndex = true, int32(len(a.draining))
+	a.draining = append(a.draining, l)
+	a.stats.Waiting += int64(l.size)
+	a.wake()
+}
+
+// Reclaim implements mem.Owner.
+func (l *allocation) Reclaim(direct bool) {
+	a, c := l.arena, l.home
+	c.mu.Lock()
+	a.mu.Lock()
+	last := len(a.draining) - 1
+	a.draining[last].drainIndex = l.drainIndex
+	a.draining[l.drainIndex], a.draining[last] = a.draining[last], nil
+	a.draining = a.draining[:last]
+	l.draining = false
+	a.reclaims++
+	a.stats.Waiting -= int64(l.size)
+	a.takeBack(l)
+	late := a.state == closed
+	a.mu.Unlock()
+	c.mu.Unlock()
+	if late {
+		a.releaseAfterClose(direct)
+	}
+}
+
+// takeBack frees l's span past the caches, and tells those who wait. l's home and a are locked.
+func (a *Arena) takeBack(l *allocation) {
+	if a.origin.Guard {
+		a.putInQuarantine(l)
+	} else {
+		a.merge(l)
+	}
+	a.wake()
+	if a.state != open {
+		a.settled.Broadcast()
+	}
+}
+
+// allocationOf returns the allocation that r is the whole of, if it is an arena's and may change its size.
+func allocationOf(r *mem.Ref) (l *allocation, ok bool) {
+	if r.IsBorrowed() {
+		return nil, false
+	}
+	l, ok = r.Block().Owner.(*allocation)
+	return l, ok && !l.arena.origin.Guard
+}
+
+// isWhole reports whether r is live and starts where l does. All is locked and flushed.
+func (l *allocation) isWhole(r *mem.Ref) bool {
+	return !r.Stale() && l.span != nil && r.Address() == l.region.Start()
+}
+
+// Grow extends a buffer from a.Allocate in place, if the bytes after it are free and no request is waiting for room, and
+// returns it with the new size. The new bytes are not zeroed. b stays valid, and names the same allocation.
+func (a *Arena) Grow(b view.Buffer, size int) (grown view.Buffer, ok bool) {
+	r := mem.Ref(b)
+	l, ok := allocationOf(&r)
+	if !ok || l.arena != a || size < r.Size() || size > largest {
+		return b, false
+	}
+	a.lockAll()
+	defer a.unlockAll()
+	if a.flush(); !l.isWhole(&r) {
+		return b, false
+	}
+	if before, heap := l.span.Size(), &l.span.Slab().pool.heap; size > before {
+		if a.blocked.Load() > 0 || !heap.Grow(l.span, a.round(size)) {
+			return b, false
+		}
+		if !a.restorePages(l.span) {
+			heap.Shrink(l.span, before)
+			return b, false
+		}
+	}
+	if size > l.size {
+		a.chargeExactly(size - l.size)
+		l.size = size
+	}
+	return view.Buffer(r.Resize(size)), true
+}
+
+// shrink frees all but the first size bytes of r, if it is an arena's allocation. Nothing may be using the rest.
+func shrink(r *mem.Ref, size int) bool {
+	l, ok := allocationOf(r)
+	if !ok {
+		return false
+	}
+	a := l.arena
+	a.lockAll()
+	defer a.unlockAll()
+	if a.flush(); !l.isWhole(r) {
+		return false
+	}
+	l.span.Slab().pool.heap.Shrink(l.span, a.round(size))
+	a.chargeExactly(size - l.size)
+	l.size = size
+	a.wake()
+	*r = r.Resize(size)
+	return true
+}

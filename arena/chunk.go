@@ -1,0 +1,163 @@
+package arena
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tensormem/tensormem/internal/budget"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/view"
+)
+
+// A scope's chunks start at a page, double up to a mebibyte, and then grow by an eighth.
+const (
+	chunkLeast    = 4 << 10
+	chunkDoubling = 1 << 20
+	chunkShare    = 8
+	// A spare chunk is not used if it is more than this many times the size of a new one, and larger than chunkDoubling as well:
+	// a small view must not keep a huge chunk from the allocator.
+	chunkSlack = 4
+	// maxSpareChunks bounds the search for one. That growth reaches a tebibyte in fewer.
+	maxSpareChunks = 160
+)
+
+// chunk is an allocation of a scope's.
+type chunk struct {
+	whole         mem.Ref
+	ref           mem.Ref // the same memory with generations of its own, which views are cut from
+	filled        int     // the bytes of its views, once it is no longer current
+	hasEmptyViews bool    // which must stay valid, though they fill nothing
+}
+
+// free fails only where the allocator has ended the chunk first.
+func (c *chunk) free() {
+	_ = c.ref.Free()
+	_ = c.whole.Free()
+}
+
+// fromScope reports whether c is part of another scope's chunk, which takes nothing back before its own Reset.
+func (c *chunk) fromScope() bool { return c.whole.IsBorrowed() && c.whole.Block() != nil }
+
+// limited reports whether the scope's arena has a limit. The scope then takes the very chunks that a new scope would, whatever it
+// did before, so that it serves whatever a new one would.
+func (s *Scope) limited() bool { return s.arena.made() && s.arena.limit > 0 }
+
+// chunkSize is the size of the next chunk, whose first view has size bytes.
+func (s *Scope) chunkSize(size int) int {
+	if size == 0 || s.guard {
+		return size
+	}
+	cycle := s.cycle + s.offset
+	ample := max(size, chunkLeast, min(cycle, chunkDoubling), cycle/chunkShare)
+	if s.limited() {
+		return ample
+	}
+	return max(ample, min(s.last-cycle, chunkDoubling))
+}
+
+// reuse takes a spare chunk that holds size bytes, in place of a new one of ample.
+func (s *Scope) reuse(size, ample int) (chunk, bool) {
+	for k := range s.spare {
+		c := s.spare[k]
+		switch have := c.ref.Size(); {
+		case s.limited() && have != ample:
+			return chunk{}, false
+		case have < size, have/chunkSlack > ample && have > chunkDoubling && !c.fromScope():
+			continue
+		}
+		if !c.ref.Idle() {
+			mem.Poll()
+		}
+		if c.ref.Idle() {
+			s.spare = slices.Delete(s.spare, k, k+1)
+			return c, true
+		}
+	}
+	return chunk{}, false
+}
+
+// freeSpare gives back the spare chunks. It returns the size of the largest that must be kept although it is too small for size bytes.
+func (s *Scope) freeSpare(size int) (outgrown int) {
+	s.spare = slices.DeleteFunc(s.spare, func(c chunk) bool {
+		if c.fromScope() && !c.ref.Stale() {
+			if c.ref.Size() < size {
+				outgrown = max(outgrown, c.ref.Size())
+			}
+			return false
+		}
+		c.free()
+		return true
+	})
+	return outgrown
+}
+
+// fetch gives back the spare chunks, none of which will do, and allocates one for a view of size bytes.
+func (s *Scope) fetch(size int) (chunk, error) {
+	// Doubling the chunks that another scope would not take back bounds their sum.
+	ample := max(s.chunkSize(size), 2*s.freeSpare(size))
+	b, err := s.tryAllocate(ample)
+	if errors.Is(err, ErrNoMemory) {
+		if !errors.Is(err, ErrTooLarge) || ample > size {
+			s.giveBackUnused()
+		}
+		b, err = s.from.Allocate(size)
+	}
+	if err != nil {
+		return chunk{}, err
+	}
+	return s.newChunk(b, size)
+}
+
+// tryAllocate asks for room that the scope can do without, so it does not wait if the allocator can help it.
+func (s *Scope) tryAllocate(size int) (view.Buffer, error) {
+	if a, ok := s.from.(budget.Allocator); ok {
+		return budget.TryAllocate(a, size)
+	}
+	return s.from.Allocate(size)
+}
+
+// newChunk makes a chunk of b, which must have size bytes, or else frees b.
+func (s *Scope) newChunk(b view.Buffer, size int) (c chunk, err error) {
+	if c.whole = mem.Ref(b); b.Size() < size {
+		err = fmt.Errorf("asked for %d bytes and got %d: %w", size, b.Size(), view.ErrTooSmall)
+	} else {
+		c.ref, err = c.whole.Child()
+	}
+	if err != nil {
+		c.free()
+		return c, err
+	}
+	if l, ok := allocationOf(&c.whole); ok {
+		s.arena = l.arena
+	}
+	return c, nil
+}
+
+// giveBackUnused frees the spare chunks, the chunks with no view, and the part of every other one after its last view.
+func (s *Scope) giveBackUnused() {
+	s.freeSpare(0)
+	if n := len(s.used); n > s.trimmed && s.current.Block() != nil {
+		if _, ok := allocationOf(&s.used[n-1].whole); ok || s.offset == 0 && !s.used[n-1].fromScope() {
+			s.leaveCurrent()
+		}
+	}
+	end := len(s.used)
+	if s.current.Block() != nil {
+		end-- // its tail cannot be given back, so it stays in use
+	}
+	rest := s.used[:s.trimmed]
+	for _, c := range s.used[s.trimmed:end] {
+		switch {
+		case c.filled >= c.ref.Size() || c.fromScope():
+		case c.filled == 0 && !c.hasEmptyViews:
+			c.free()
+			continue
+		case shrink(&c.whole, max(c.filled, 1)):
+			c.ref = c.ref.Resize(c.whole.Size())
+		}
+		rest = append(rest, c)
+	}
+	s.trimmed = len(rest)
+	s.used = slices.Delete(s.used, len(rest), end)
+}

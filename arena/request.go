@@ -1,0 +1,366 @@
+package arena
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/tensormem/tensormem/internal/budget"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/shape"
+	"github.com/tensormem/tensormem/view"
+)
+
+// A request that the caches cannot serve joins the queue, and takes the first of these steps that applies, again and again:
+//
+//  1. Wait behind an earlier request that it may not pass.
+//  2. Take a free span in a slab that suits its size, or for a stream the memory of its freed blocks.
+//  3. Ask the source for a slab, if the limit allows and the source has not just refused.
+//  4. Give back what is idle, here and in the account's other arenas, if that would make room.
+//  5. Take a free span in any slab, or for a stream the memory of any freed block.
+//  6. Wait for freed blocks that are still in use if they would make room, or for anything in AllocateContext.
+//  7. Fail.
+type request struct {
+	kind requestKind
+	need int // bytes, rounded
+	budget.Use
+	commit func() error // of a direct request
+}
+
+type requestKind uint8
+
+const (
+	forBlock requestKind = iota
+	forReserve
+	forDirect
+)
+
+// progress is what a request has tried so far.
+type progress struct {
+	padding        int  // bytes that the source's slab needs beyond the block, because it is not aligned
+	tidied         bool // it has let go of the slabs that a new one replaces
+	shedReserve    bool // it has caused a Reserve slab to be given up
+	watchesStreams bool
+	watchesAccount bool
+	sourceRefusal
+	callWait
+}
+
+// allocate is the slow path of Allocate and AllocateContext.
+func (a *Arena) allocate(ctx context.Context, size int, use budget.Use) (b view.Buffer, err error) {
+	if size < 0 {
+		return b, a.failed("allocate", fmt.Errorf("the size is %d: %w", size, shape.ErrInvalid))
+	}
+	r := (*mem.Ref)(&b)
+	if err = a.checkSize(int64(size)); err == nil {
+		err = a.place(ctx, r, size, use)
+	}
+	if err == nil && a.origin.Guard {
+		err = a.poison(r)
+	}
+	if err == nil {
+		return b, nil
+	}
+	if use.Wait != budget.ForNothing || !errors.Is(err, ErrNoMemory) {
+		err = a.refused("allocate", int64(size), err)
+	}
+	return view.Buffer{}, err
+}
+
+// place finds room for size bytes, and hands them out as r.
+func (a *Arena) place(ctx context.Context, r *mem.Ref, size int, use budget.Use) (err error) {
+	need := a.round(size) + a.guardPage(size)
+	a.lockAll()
+	before := a.background
+	defer func() {
+		started := a.background > before
+		if a.unlockAll(); started {
+			runtime.Gosched() // a caller that never blocks would leave that release waiting for a processor
+		}
+	}()
+	c := a.cache()
+	var l *allocation
+	if a.state == open && (need == 0 || a.blocked.Load() == 0) { // it may only be making a new peak
+		if l = c.take(need); l == nil && c.local != nil && use.Stream == nil {
+			l = c.local.cut(need)
+		}
+		if l == nil {
+			l = a.cut(need)
+		}
+	}
+	if l == nil {
+		if l, err = a.serve(ctx, request{kind: forBlock, need: need, Use: use}); err != nil {
+			return err
+		}
+	}
+	if a.origin.Guard {
+		l.Trace()
+		l.protect(a.round(size))
+	}
+	a.chargeExactly(size)
+	l.open(r, c, size, use.Stream)
+	return nil
+}
+
+// serve runs a request to its end. The allocation is nil unless it is for a block. All is locked, but not throughout. A block is
+// cut after the last time that the locks were let go, from an arena that is still open.
+func (a *Arena) serve(ctx context.Context, r request) (l *allocation, err error) {
+	w := a.queue.join(r)
+	defer func() {
+		restore := err != nil && w.shedReserve
+		if a.leave(w); restore {
+			a.restoreReserves(ctx)
+		}
+	}()
+	if a.stats.Waiting > 0 {
+		a.unlocked(mem.Poll)
+	}
+	for done := false; !done && err == nil; {
+		switch {
+		case a.state != open:
+			err = ErrClosed
+		case ctx.Err() != nil:
+			err = ctx.Err()
+		default:
+			a.flush()
+			l, done, err = a.step(ctx, w)
+		}
+	}
+	return l, err
+}
+
+// step takes the next step of a request. All is locked and flushed.
+func (a *Arena) step(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
+	if a.queue.ahead(w) != nil {
+		return nil, false, a.waitInLine(ctx, w)
+	}
+	if l = a.cutFor(w); l != nil {
+		return l, true, nil
+	}
+	if w.refusal != nil && w.releases != a.account.Releases() {
+		w.refusal = nil
+	}
+	fitsLimit := int64(w.need+w.padding) <= a.room()
+	switch {
+	case a.acquiring > 0: // that slab may have room for this request too, or may not come
+		a.sleep(ctx, w, 0)
+		return nil, false, nil
+	case fitsLimit && w.refusal == nil:
+		return a.grow(w)
+	case w.Wait == budget.ForNothing:
+		return nil, false, ErrNoMemory
+	case len(a.quarantine.blocks) > 0 && a.evictQuarantine(0):
+		return nil, false, nil
+	case fitsLimit:
+		return a.relieveSource(ctx, w)
+	}
+	return a.relieveLimit(ctx, w)
+}
+
+// waitInLine waits behind an earlier request, unless w is one that would then be waiting for live blocks.
+func (a *Arena) waitInLine(ctx context.Context, w *waiter) error {
+	switch {
+	case w.Wait == budget.ForNothing:
+		return ErrNoMemory
+	case w.Wait == budget.ForRoom:
+	case a.limit > 0 && a.charged+int64(w.need) > a.limit:
+		return a.overLimit(ErrNoMemory)
+	case a.queue.starved && !w.Temporary:
+		return errBehindWaiters
+	}
+	a.block(w)
+	a.sleep(ctx, w, 0)
+	return nil
+}
+
+var errBehindWaiters = fmt.Errorf("the room goes to the requests that are waiting for it: %w", ErrNoMemory)
+
+// grow asks the source for memory. The limit allows it, and nobody else is asking.
+func (a *Arena) grow(w *waiter) (l *allocation, done bool, err error) {
+	class := a.classOf(w.need)
+	if a.paged && !w.tidied {
+		w.tidied = true // addresses may be short, and unmapping waits for nothing, so these go first
+		a.letGo(a.takeReplaced(class))
+		return nil, false, nil
+	}
+
+	releases := a.account.Releases()
+	switch w.kind {
+	case forDirect:
+		err = a.commit(w)
+	case forReserve:
+		err = a.acquire(w.need, a.align, reserveClass)
+	case forBlock:
+		ample, exact := a.slabSizes(w.need + w.padding)
+		if w.asked {
+			ample = exact
+		}
+		err = a.acquire(ample, w.need, class)
+		if errors.Is(err, ErrNoMemory) && exact < ample {
+			w.asked = true
+			return nil, false, nil
+		}
+	}
+	switch {
+	case errors.Is(err, errMisaligned) && w.padding == 0 && w.kind == forBlock:
+		w.padding = a.align
+		return nil, false, a.checkSize(int64(w.need + w.padding))
+	case errors.Is(err, ErrNoMemory) && !errors.Is(err, ErrTooLarge):
+		w.refusedBy(err, releases)
+		return nil, false, nil
+	case err != nil || w.kind != forBlock:
+		return nil, true, err
+	case a.state != open || a.queue.ahead(w) != nil:
+		return nil, false, nil
+	}
+	// The block is cut before anyone else can see the slab idle and release it.
+	l = a.cut(w.need)
+	return l, l != nil, nil
+}
+
+// relieveLimit takes a step for a request that the limit leaves no room for.
+func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
+	if !w.tidied && len(a.stuck) > 0 {
+		w.tidied = true
+		a.letGo(a.takeStuck())
+		return nil, false, nil
+	}
+	short := int64(w.need+w.padding) - a.room() - a.releasing
+	if a.paged {
+		if list := a.claimPagesFor(w, short); len(list) > 0 {
+			return nil, false, a.discardPages(list)
+		}
+	} else if idle := a.idleBytes(smallestClass, anyClass); short > 0 && short <= idle {
+		a.letGo(a.takeIdle(nil, smallestClass, anyClass, short))
+		return nil, false, nil
+	} else if short > 0 {
+		if l = a.cutAnywhere(w); l != nil {
+			return l, true, nil
+		}
+		if short <= idle+a.idleBytes(reserveClass, reserveClass) {
+			w.shedReserve = true
+			a.letGo(a.takeIdleAndReserve())
+			return nil, false, nil
+		}
+	}
+
+	short -= a.freePages()
+	if !a.paged {
+		short -= a.idleBytes(reserveClass, anyClass)
+	}
+	enough := func(r returning) bool { return r.holds(w) || r.bytes >= short }
+	hope := hopeless
+	switch {
+	case a.charged+int64(w.need) > a.limit:
+	case short <= 0 && a.releasing > 0, enough(a.returning(false)):
+		hope = onQueuedWork
+	case enough(a.returning(true)):
+		hope = onRunningCalls
+	}
+	if !a.await(ctx, w, hope, 0) {
+		err = a.overLimit(ErrNoMemory)
+	}
+	return nil, false, err
+}
+
+// claimPagesFor picks free pages whose going would let w in, if there are enough. short is what a new slab lacks.
+func (a *Arena) claimPagesFor(w *waiter, short int64) []discard {
+	// A free span that is large enough needs room only for its missing pages, and must keep its others.
+	for _, p := range a.pools {
+		if p == nil || w.kind != forBlock {
+			continue
+		}
+		if s := p.heap.Alloc(w.need); s != nil {
+			var list []discard
+			if lacks := missingBytes(s) - a.room() - a.releasing; lacks > 0 && lacks <= a.freePages()+missingBytes(s) {
+				list = a.claimPages(lacks)
+			}
+			if p.heap.Free(s); len(list) > 0 {
+				return list
+			}
+		}
+	}
+	if short > a.freePages() {
+		return nil
+	}
+	return a.claimPages(short)
+}
+
+// cutFor places w's block where it does no harm, or returns nil.
+func (a *Arena) cutFor(w *waiter) *allocation {
+	if w.kind != forBlock {
+		return nil
+	}
+	if l := a.cut(w.need); l != nil {
+		return l
+	}
+	return a.takeOver(w.Stream, w.need, len(a.draining), false)
+}
+
+// cutAnywhere is the last resort: it places w's block in a slab that is too large for it, or behind another stream's work.
+func (a *Arena) cutAnywhere(w *waiter) *allocation {
+	if w.kind != forBlock {
+		return nil
+	}
+	if l := a.cutUpTo(w.need, anyClass); l != nil {
+		return l
+	}
+	return a.takeOver(w.Stream, w.need, len(a.draining), true)
+}
+
+// takeIdleAndReserve returns every idle slab, to make room. a is locked.
+func (a *Arena) takeIdleAndReserve() []*slab {
+	idle := a.takeIdle(nil, reserveClass, reserveClass, everything)
+	a.reserveShed = a.reserveShed || len(idle) > 0
+	return a.takeIdle(idle, smallestClass, anyClass, everything)
+}
+
+// hope is what would give a request its room.
+type hope uint8
+
+const (
+	hopeless       hope = iota // only freeing live blocks would
+	onRunningCalls             // freed blocks would, but calls that are running hold some of them
+	onQueuedWork               // freed blocks will, once queued work or a release has ended
+)
+
+// callGrace is how long a plain request waits for running calls to let go of freed blocks, with none coming back. It cannot wait
+// for ever, because one of the calls may be its own caller.
+const callGrace = 500 * time.Millisecond
+
+// callWait times a wait for running calls.
+type callWait struct {
+	since    time.Time
+	reclaims int64
+}
+
+// await waits for a change, for no longer than most if that is not 0. It reports false if w must fail instead.
+func (a *Arena) await(ctx context.Context, w *waiter, h hope, most time.Duration) bool {
+	switch {
+	case w.Wait == budget.ForRoom:
+		if h != onQueuedWork {
+			a.queue.starve()
+		}
+	case h == hopeless:
+		return false
+	case h == onQueuedWork:
+		w.callWait = callWait{}
+	default:
+		if w.since.IsZero() || w.reclaims != a.reclaims {
+			w.callWait = callWait{time.Now(), a.reclaims}
+		}
+		if most = callGrace - time.Since(w.since); most <= 0 {
+			return false
+		}
+	}
+	a.block(w)
+	if w.watchesStreams {
+		a.sleep(ctx, w, most)
+	} else {
+		w.watchesStreams = true // and look again, in case a stream has failed since
+		a.unlocked(func() { mem.Watch(w.wake) })
+	}
+	return true
+}

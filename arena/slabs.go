@@ -1,0 +1,210 @@
+package arena
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/osmem"
+)
+
+// everything is more bytes than any arena has.
+const everything = math.MaxInt64
+
+// acquiringDuring runs f, which asks the source for up to size bytes, with those bytes counted towards the limit. Only one request
+// at a time may. All is locked, but not during f.
+func (a *Arena) acquiringDuring(size int, f func()) {
+	a.acquiring = int64(size)
+	defer func() {
+		a.acquiring = 0
+		a.slabsChanged()
+	}()
+	a.unlocked(f)
+}
+
+// acquire adds a slab of size bytes to a class, or a larger one if that is what it takes to hold need aligned bytes. All is
+// locked, but not during the source's calls. The arena has room, and is acquiring nothing else.
+func (a *Arena) acquire(size, need, class int) error {
+	var s *slab
+	var err error
+	a.acquiringDuring(size, func() {
+		s, err = a.newSlab(size)
+		if s != nil && (err != nil || s.usable < need) && s.giveBack() == nil {
+			s = nil
+			err = cmp.Or(err, errMisaligned)
+		}
+	})
+	switch {
+	case s == nil:
+	case err != nil || s.usable < need:
+		a.keepStuck(s)
+		return cmp.Or(err, errMisaligned)
+	default:
+		if !a.paged && class != reserveClass {
+			// Only now, because a driver may hold up every other call while it frees.
+			a.flush()
+			a.releaseInBackground(a.takeReplaced(class))
+		}
+		a.addSlab(s, class)
+	}
+	return err
+}
+
+// errMisaligned asks for another try, with room to align the block.
+var errMisaligned = errors.New("the source's slab is too far from aligned to hold the block")
+
+// takeReserve adds the slab of Options.Reserve to a new arena.
+func (a *Arena) takeReserve(size int64) error {
+	if err := a.checkSize(size); err != nil {
+		return err
+	}
+	a.lockAll()
+	defer a.unlockAll()
+	if a.reserve = int(min(roundUp(size, int64(osmem.PageSize)), a.room()) &^ int64(a.align-1)); a.reserve == 0 {
+		return a.overLimit(ErrTooLarge)
+	}
+	// A full device may have idle slabs in its other arenas, so this is a request like any other.
+	_, err := a.serve(context.Background(), request{kind: forReserve, need: a.reserve})
+	return err
+}
+
+// restoreReserve takes the Reserve slab again, after a request that it was given up for has failed all the same. All is locked.
+func (a *Arena) restoreReserve() {
+	for a.reserveShed && a.state == open && (a.acquiring > 0 || a.closing.slabsOut > 0) {
+		a.awaitSettled()
+	}
+	if a.reserveShed && a.state == open && int64(a.reserve) <= a.room() {
+		a.reserveShed = false
+		_ = a.acquire(a.reserve, a.align, reserveClass) // without it the arena only starts cold
+	}
+}
+
+// awaitSettled waits for a signal on settled. All is locked, but not during the wait.
+func (a *Arena) awaitSettled() {
+	for k := range a.caches {
+		a.caches[k].mu.Unlock()
+	}
+	a.settled.Wait()
+	a.mu.Unlock()
+	a.lockAll()
+}
+
+// slabsChanged tells everyone who waits that an acquire or a release has ended. a is locked.
+func (a *Arena) slabsChanged() {
+	a.settled.Broadcast()
+	a.queue.wakeUnblocked()
+	a.wake()
+}
+
+// giveBack calls the slab's Release. No lock is held.
+func (s *slab) giveBack() error {
+	if s.release == nil {
+		return nil
+	}
+	if err := callUser("Slab.Release", s.release); err != nil {
+		return fmt.Errorf("release a slab of %s: %w", iec(int64(s.size)), err)
+	}
+	return nil
+}
+
+// keepStuck keeps count of a slab whose release failed. a is locked.
+func (a *Arena) keepStuck(s *slab) {
+	a.stuck = append(a.stuck, s)
+	a.slabs[s] = struct{}{}
+	a.addReserved(s.reserved())
+}
+
+// takeStuck returns the slabs whose release is to be tried again. a is locked.
+func (a *Arena) takeStuck() []*slab {
+	stuck := a.stuck
+	a.stuck = nil
+	for _, s := range stuck {
+		a.retire(s)
+	}
+	return stuck
+}
+
+// takeAllIdle returns every slab that nothing uses. a is locked.
+func (a *Arena) takeAllIdle() []*slab {
+	return a.takeIdle(a.takeStuck(), reserveClass, anyClass, everything)
+}
+
+// release gives back slabs that were retired, and returns the first failure. No lock is held.
+func (a *Arena) release(slabs []*slab) (err error) {
+	next := 0
+	defer func() {
+		for _, s := range slabs[next:] { // there are some only if a Release has ended the goroutine
+			a.released(s, false)
+		}
+	}()
+	for ; next < len(slabs); next++ {
+		failure := slabs[next].giveBack()
+		a.released(slabs[next], failure == nil)
+		err = cmp.Or(err, failure)
+	}
+	return err
+}
+
+func (a *Arena) released(s *slab, ok bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if ok {
+		a.account.Released()
+	} else {
+		a.keepStuck(s)
+	}
+	a.releasing -= s.reserved()
+	a.closing.slabsOut--
+	a.slabsChanged()
+}
+
+// releaseInBackground gives back slabs on a goroutine of their own, because a driver may first wait for the whole GPU. One that
+// fails is kept in stuck, where Trim and Close find it. a is locked.
+func (a *Arena) releaseInBackground(slabs []*slab) {
+	if len(slabs) == 0 {
+		return
+	}
+	a.background++
+	go func() {
+		defer func() {
+			a.mu.Lock()
+			a.background--
+			a.settled.Broadcast()
+			a.mu.Unlock()
+			_ = a.closeSourceIfDue() // nobody is left to tell
+		}()
+		_ = a.release(slabs)
+	}()
+}
+
+// letGo starts to give back slabs for a request. Anonymous memory goes at once, since unmapping waits for nothing. All is
+// locked, but not throughout.
+func (a *Arena) letGo(slabs []*slab) {
+	switch {
+	case len(slabs) == 0:
+	case a.paged:
+		a.unlocked(func() { _ = a.release(slabs) }) // one that fails is kept in stuck
+	default:
+		a.releaseInBackground(slabs)
+	}
+}
+
+func (a *Arena) trim() (err error) {
+	a.lockAll()
+	for a.background > 0 {
+		a.awaitSettled()
+	}
+	a.flush()
+	a.evictFromIdleSlabs()
+	idle := a.takeAllIdle()
+	a.reserveShed = false
+	err = a.discardPages(a.claimPages(everything))
+	a.flush()
+	a.dropSpareRecords()
+	a.unlockAll()
+	mem.TrimRecords()
+	return errors.Join(err, a.release(idle), a.closeSourceIfDue())
+}
