@@ -17,7 +17,9 @@ type Source interface{ Padded() Padded }
 // its byte was.
 func Copy[D Operand, S Source](dst D, src S, options ...Option) error {
 	if to, from := inPlace(&dst), inPlace(&src); len(options) == 0 && to != nil && from != nil {
-		if done, err := tensor.CopySmall(to, from); done {
+		if done, err := tensor.CopySmall(to, from); done && err == nil {
+			return nil
+		} else if done {
 			return failed("copy", err)
 		}
 	}

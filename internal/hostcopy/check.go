@@ -11,10 +11,13 @@ import (
 // CanFail reports whether t's source may hold a value that has no counterpart in the destination's type, so that
 // [Check] has to read it.
 func CanFail(t *plan.Task) bool {
-	to, from := t.To, t.From
 	if t.Scale != nil {
-		from = dtype.F32
+		return canFail(t.To, dtype.F32)
 	}
+	return canFail(t.To, t.From)
+}
+
+func canFail(to, from dtype.DType) bool {
 	if to == dtype.F4E2M1 {
 		return from.IsFloat() && from != to
 	}

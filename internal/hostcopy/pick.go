@@ -14,7 +14,7 @@ func longRuns(t *plan.Task, size int) bool {
 		size *= a.Len
 	}
 	few := size / longRun
-	return few >= t.Plan.Axes[t.PickAxis].Len || t.CountRuns(few+1) <= few
+	return few > 0 && (few >= t.Plan.Axes[t.PickAxis].Len || t.CountRuns(few+1) <= few)
 }
 
 // copyTask copies a task in normal form, whose elements have size bytes.

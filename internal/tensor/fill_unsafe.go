@@ -27,13 +27,14 @@ func (t *Value) fill(x scalar, from dtype.DType, o *Options) error {
 	if err := t.CheckDestination(); err != nil || t.layout.Len() == 0 {
 		return err
 	}
-	value := borrowScalar(x)
-	defer value.giveBack()
 	if from != t.dtype {
-		if err := value.convert(t.dtype, from, o.truncate); err != nil {
+		var err error
+		if x, err = hostcopy.ConvertValue(t.dtype, from, o.truncate, x); err != nil {
 			return err
 		}
 	}
+	value := borrowScalar(x)
+	defer value.giveBack()
 	return t.overwrite(o.Context(), func() error {
 		var task plan.Task
 		task.To, task.From = t.dtype, t.dtype

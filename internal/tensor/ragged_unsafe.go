@@ -100,9 +100,9 @@ func layRows[T dtype.Element](dst *Value, rows [][]T, pad T, left bool) error {
 }
 
 func layMask[T dtype.Element](mask *Value, rows [][]T, left bool) error {
-	one := borrowScalar(scalarOf(uint8(1)))
+	value, err := hostcopy.ConvertValue(mask.dtype, dtype.U8, false, scalarOf(uint8(1)))
+	one := borrowScalar(value)
 	defer one.giveBack()
-	err := one.convert(mask.dtype, dtype.U8, false)
 	for k := 0; k < len(rows) && err == nil; k++ {
 		err = mask.layRow(k, len(rows[k]), unsafe.Pointer(one), 0, &zero, left)
 	}

@@ -5,8 +5,6 @@ import (
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
-	"github.com/tensormem/tensormem/internal/hostcopy"
-	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/race"
 )
 
@@ -21,20 +19,6 @@ func scalarOf[T dtype.Element](x T) (s scalar) {
 	return s
 }
 
-// convert changes the dtype of s. A 4-bit result is in both halves of the first byte.
-func (s *scalar) convert(to, from dtype.DType, truncate bool) error {
-	t := plan.Task{To: to, From: from, Truncate: truncate}
-	t.Plan.Rank, t.Plan.Axes[0] = 1, plan.Axis{Len: 1, Dst: 1}
-	if err := hostcopy.Check(unsafe.Pointer(s), &t); err != nil {
-		return err
-	}
-	old := borrowScalar(*s)
-	defer old.giveBack()
-	if to.IsPacked() {
-		t.Plan.Axes[0].Len = 2
-	}
-	return hostcopy.Run(unsafe.Pointer(s), unsafe.Pointer(old), &t)
-}
 
 var scalars sync.Pool
 
