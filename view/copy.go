@@ -41,7 +41,16 @@ func copyOnHost[D Operand, S Source](dst *D, src *S, options []Option, convert b
 	if err != nil {
 		return err
 	}
-	to, from := (*dst).Tensor(), (*src).Padded()
+	var from Padded
+	if valid := inPlace(src); valid != nil {
+		*from.value().Valid() = *valid
+	} else {
+		from = (*src).Padded()
+	}
+	if to := inPlace(dst); to != nil {
+		return tensor.Copy(to, from.value(), &o)
+	}
+	to := (*dst).Tensor()
 	return tensor.Copy(to.value(), from.value(), &o)
 }
 
