@@ -62,7 +62,7 @@ func On(t *testing.T, kind Kind, test func(t *testing.T, r *Rig)) {
 			childtest.Process{Env: []string{onlyVariable + "=" + string(Standin)}}.Rerun(t)
 			return
 		}
-		test(t, newRig(t, kind))
+		test(t, newRig(t, kind, WithKernels))
 	})
 }
 

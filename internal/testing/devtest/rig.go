@@ -23,11 +23,12 @@ type Counters = emulated.Counters
 //
 // Methods that hardware cannot serve skip the test there. Call them on the test's goroutine.
 type Rig struct {
-	Kind Kind
-	Dev  *hostdev.Device
-	S    *hostdev.Stream
-	Pin  *arena.Arena // pinned for Dev
-	Host *arena.Arena // pageable
+	Kind     Kind
+	Platform Platform
+	Dev      *hostdev.Device
+	S        *hostdev.Stream
+	Pin      *arena.Arena // pinned for Dev
+	Host     *arena.Arena // pageable
 	// Standin steers the stand-in, and is nil for the other kinds.
 	Standin *standin.Controls
 
@@ -42,10 +43,14 @@ type Rig struct {
 	lost     bool
 }
 
-func newRig(t *testing.T, kind Kind) *Rig {
-	r := &Rig{Kind: kind, t: t, mappings: osmem.Count().Mappings}
+func newRig(t *testing.T, kind Kind, platform Platform) *Rig {
+	if platform.kernelsOff {
+		t.Setenv(driver.KernelsVariable, "off")
+	}
+	r := &Rig{Kind: kind, Platform: platform, t: t, mappings: osmem.Count().Mappings}
 	if kind == Standin {
 		r.Standin = standin.Require(t)
+		r.Standin.SetQuirks(platform.quirks)
 		r.before, r.fired, r.retains = r.Standin.Counters(), r.Standin.Fired(), r.Standin.Retains()
 	}
 	var err error
@@ -66,12 +71,12 @@ func (r *Rig) check(err error) {
 	}
 }
 
-// Fresh closes the rig's device, and runs a subtest with a new rig of its kind.
+// Fresh closes the rig's device, and runs a subtest with a new rig of its kind and platform.
 func (r *Rig) Fresh(name string, test func(t *testing.T, r *Rig)) (passed bool) {
 	r.t.Helper()
 	r.check(r.Dev.Close())
 	before := osmem.Count().Mappings
-	passed = r.t.Run(name, func(t *testing.T) { test(t, newRig(t, r.Kind)) })
+	passed = r.t.Run(name, func(t *testing.T) { test(t, newRig(t, r.Kind, r.Platform)) })
 	r.mappings += osmem.Count().Mappings - before // the subtest has answered for these
 	return passed
 }
@@ -88,6 +93,9 @@ func (r *Rig) Open(ordinal int) *hostdev.Device {
 		r.t.Skip(err)
 	}
 	r.check(err)
+	if r.Kind == Emulated {
+		contextOf(d).SetQuirks(r.Platform.quirks)
+	}
 	r.devices = append(r.devices, d)
 	return d
 }

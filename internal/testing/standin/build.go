@@ -37,11 +37,14 @@ const (
 	Noop    Variant = "noop"     // every call just succeeds; it has no controls
 )
 
-// The kernels are compiled apart, with the optimiser, and with a trap for an index outside an array.
+// The kernels are compiled apart, with the optimiser, and with a trap for what a GPU might do otherwise, such as an index
+// outside an array.
 const kernelsObject = "gpu.o"
 
 var kernelsArgs = []string{
-	"-O1", "-fPIC", "-ffp-contract=off", "-fsanitize=bounds", "-fsanitize-undefined-trap-on-error", "-c", "c/gpu.c", "-o", kernelsObject,
+	"-O1", "-fPIC", "-ffp-contract=off",
+	"-fsanitize=bounds,shift,signed-integer-overflow,float-cast-overflow", "-fsanitize-undefined-trap-on-error",
+	"-c", "c/gpu.c", "-o", kernelsObject,
 }
 
 var compilerArgs = map[Variant][]string{
