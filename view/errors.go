@@ -34,7 +34,8 @@ var (
 	ErrPending = tensor.ErrPending
 	// ErrPartial means that a copy failed, or was cancelled, after it had begun to write.
 	ErrPartial = tensor.ErrPartial
-	// ErrDamaged means a use of elements that such a copy left unspecified, and that have not been written since.
+	// ErrDamaged means a use of elements that such a copy left unspecified, and that have not been written since. A plain Go
+	// slice has no record of that, so its elements can still be read.
 	ErrDamaged = mem.ErrDamaged
 )
 

@@ -7,7 +7,7 @@ import (
 	"image"
 	"image/color"
 	"image/draw"
-	_ "image/jpeg"
+	"image/jpeg"
 	_ "image/png"
 	"io"
 	"os"
@@ -118,7 +118,8 @@ func loadPicture(name string, room int64) (*picture, error) {
 
 // decode checks the size in the header before it spends any memory. It does not seek, so r may be a pipe.
 func decode(r io.Reader, room int64) (image.RGBA64Image, error) {
-	source := &endWatcher{r: r}
+	source := &watcher{}
+	source.r = io.TeeReader(r, &source.jpeg)
 	var header bytes.Buffer
 	config, format, err := image.DecodeConfig(io.TeeReader(source, &header))
 	pixels := int64(config.Width) * int64(config.Height)
@@ -144,21 +145,25 @@ func decode(r io.Reader, room int64) (image.RGBA64Image, error) {
 	return img.(image.RGBA64Image), nil // as is every image of the standard library
 }
 
-// endWatcher remembers why reading stopped, which the decoders report in many ways, or not at all.
-type endWatcher struct {
-	r   io.Reader
-	err error
+// watcher remembers why reading stopped and what kind of JPEG it read, which the decoders report in many ways, or not at all.
+type watcher struct {
+	r    io.Reader
+	err  error
+	jpeg jpegHeader
 }
 
-func (w *endWatcher) Read(p []byte) (n int, err error) {
+func (w *watcher) Read(p []byte) (n int, err error) {
 	n, w.err = w.r.Read(p)
 	return n, w.err
 }
 
-func (w *endWatcher) explain(format string, err error) error {
-	switch {
+func (w *watcher) explain(format string, err error) error {
+	_, refused := errors.AsType[jpeg.UnsupportedError](err)
+	switch kind := w.jpeg.unsupported(refused); {
 	case w.err != nil && !errors.Is(w.err, io.EOF):
 		return w.err
+	case kind != "":
+		return fmt.Errorf("%s is not supported; save it as PNG or as a baseline RGB JPEG", kind)
 	case errors.Is(err, image.ErrFormat):
 		return errors.New("not a PNG or JPEG picture")
 	case w.err != nil:

@@ -12,6 +12,7 @@ import (
 	"image/png"
 	"io"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -146,4 +147,26 @@ func TestPicturesShareOneLimit(t *testing.T) {
 	require.NoError(t, err)
 	_, err = loadPictures([]string{path, path}, 2*460-1)
 	assert.ErrorContains(t, err, "too large beside the earlier pictures")
+}
+
+// The files are 32 x 32 pixels of noise, saved by libjpeg-turbo's cjpeg and, for CMYK, by Pillow.
+func TestValidJPEGThatGoCannotReadIsNamed(t *testing.T) {
+	for name, kind := range map[string]string{
+		"progressive-restarts": "progressive JPEG with restart markers and chroma subsampling",
+		"scans-restarts":       "JPEG with several scans, restart markers and chroma subsampling",
+		"cmyk-subsampled":      "subsampled CMYK JPEG",
+		"sampling-3x1":         "JPEG with this chroma subsampling",
+		"arithmetic":           "JPEG with arithmetic coding",
+		"lossless":             "lossless or hierarchical JPEG",
+		"12-bit":               "12-bit JPEG",
+	} {
+		data, err := os.ReadFile(filepath.Join("testdata", name+".jpg"))
+		require.NoError(t, err)
+		_, err = decode(iotest.OneByteReader(bytes.NewReader(data)), maxTotalPixels)
+		assert.EqualError(t, err, kind+" is not supported; save it as PNG or as a baseline RGB JPEG")
+	}
+	for _, name := range []string{"progressive", "progressive-restarts-444", "restarts", "cmyk"} {
+		_, err := loadPicture(filepath.Join("testdata", name+".jpg"), maxTotalPixels)
+		assert.NoError(t, err, name)
+	}
 }
