@@ -43,6 +43,9 @@ func (h *jpegHeader) Write(p []byte) (int, error) {
 		case b[1] == 0xFF: // padding
 			size = 1
 		default:
+			if isFrame(b[1]) { // now, since the decoder may read no further
+				h.frame = b[1]
+			}
 			if size += max(int(binary.BigEndian.Uint16(b[2:])), 2); len(b) < size {
 				return len(p), nil
 			}
@@ -53,14 +56,18 @@ func (h *jpegHeader) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func isFrame(marker byte) bool {
+	return marker >= jpegBaseline && marker <= jpegLastFrame && marker != jpegHuffman && marker != jpegConditions
+}
+
 func (h *jpegHeader) note(marker byte, data []byte) {
 	switch {
 	case marker == jpegScan && len(data) > 0:
 		h.scanned, h.done = int(data[0]), true
 	case marker == jpegRestarts && len(data) == 2:
 		h.restarts = data[0]|data[1] != 0
-	case marker >= jpegBaseline && marker <= jpegLastFrame && marker != jpegHuffman && marker != jpegConditions && len(data) >= 6:
-		h.frame, h.precision, h.components = marker, int(data[0]), int(data[5])
+	case isFrame(marker) && len(data) >= 6:
+		h.precision, h.components = int(data[0]), int(data[5])
 		for k := 7; k < len(data) && h.components > 1; k += 3 {
 			h.subsampled = h.subsampled || data[k] != 0x11
 		}
