@@ -191,7 +191,7 @@ func (b *Bindings) run(s *Stream, launch func(Launch) error) error {
 		if input := inside(&o.in.device); o.role&In != 0 && !input.Ref().Sound() {
 			var a mem.Access
 			input.Access(&a, mem.Read, nil)
-			if _, err := a.Conflicts(nil, nil); err != nil {
+			if err := input.Ref().CheckDamage(&a); err != nil {
 				return failed("run", fmt.Errorf("%s %q: %w", o.role, o.name, err))
 			}
 		}
@@ -253,11 +253,11 @@ func (r Request) transfer(s *Stream, options []Option, direction driver.Directio
 		return failed(op, err)
 	}
 	b.gather(role)
-	last, culprit, err := s.transferAll(ctx, direction, b.pairs)
-	err = tensor.Interrupted(err, last.Timeline != nil)
+	done, culprit, err := s.copyAll(ctx, direction, b.pairs)
+	err = tensor.Interrupted(err, done.wrote)
 	queued := err == nil
 	if queued && wait {
-		err = tensor.AwaitCopy(ctx, last)
+		err = tensor.AwaitCopy(ctx, done.last)
 	}
 	for _, o := range b.moving {
 		if o.done &^= undone; queued {
@@ -283,7 +283,7 @@ func (b *Bindings) gather(role Role) {
 		if role == Out {
 			dst, src = &s.result().host, &s.result().device
 		}
-		b.pairs = append(b.pairs, pair{Dst: *inside(dst), Src: tensor.Padded(src.Padded())})
+		b.pairs = append(b.pairs, pair{dst: *inside(dst), src: tensor.Padded(src.Padded())})
 		b.moving = append(b.moving, s)
 	}
 }

@@ -167,7 +167,7 @@ func (s *slot) zeroInput(ctx context.Context, input *view.Tensor, zeroing *Strea
 	rest.BindDense(inside(input).Ref(), dtype.U8)
 	var err error
 	if s.deviceOnly {
-		err = zeroing.zero(&rest)
+		_, err = zeroing.fill(ctx, &rest, new(element))
 	} else {
 		err = zeroOnHost(ctx, &rest)
 	}

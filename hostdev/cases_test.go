@@ -1,6 +1,7 @@
 package hostdev_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -49,7 +50,8 @@ func TestSourcesOfEveryKind(t *testing.T) {
 		} {
 			t.Log(name)
 			d := uninitF32(r.Dev, c.src.Shape().Dims()...)
-			require.Equal(t, traffic{4 * int64(len(c.want)), 0, 1}, trafficOf(t, r, func() error { return hostdev.Upload(r.S, d, c.src) }))
+			crossing := cmp.Or(map[string]int64{"broadcast": 3, "one element": 1}[name], int64(len(c.want)))
+			require.Equal(t, traffic{4 * crossing, 0, 1}, trafficOf(t, r, func() error { return hostdev.Upload(r.S, d, c.src) }))
 			requireHolds(t, r.S, c.want, d)
 		}
 	})

@@ -1,282 +1,202 @@
 package hostdev
 
 import (
-	"context"
 	"fmt"
-	"github.com/tensormem/tensormem/internal/stream"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/tensor"
-	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
 
-// When pinned memory is packed on the CPU although the copy engine could take it as it is.
-const (
-	narrowRow = 128       // bytes; the engine spends about 2.5 ns on a row, however short
-	manyRows  = 1024      // which is then as much as a driver call costs
-	worthCall = 256 << 10 // bytes that take longer to pack than a call takes to make
-	manyCalls = 64        // beyond which a repeating or reversed source goes by way of a temporary on the device
-)
-
-// copying is one call's copy, which may take several operations. It holds both sides throughout.
+// copying is one call's copy: it checks and holds both sides, runs the valid elements and then the tail, and records damage.
 type copying struct {
-	ctx       context.Context
-	stream    *Stream
-	direction driver.Direction
-	pinned    bool    // the driver can reach the host side
-	dstPeer   uintptr // as in route
-	srcPeer   uintptr
-	touched   bool      // the destination may have changed
-	last      mem.Fence // of the latest operation
+	job
+	checked tensor.Checked
 }
 
-// open makes every check that needs no data, and takes the holds if they pass.
-func (t *copying) open(dst *tensor.Value, padded *tensor.Padded, convert bool) error {
-	src := padded.Valid()
-	if err := t.stream.queue.Usable(); err != nil {
+// copy queues a copy with all its options.
+func (s *Stream) copy(direction driver.Direction, dst *tensor.Value, src *tensor.Padded, o *tensor.Options) (outcome, error) {
+	if o.OnlyContext() && !src.IsPadded() && s.holdLinear(direction, dst, src.Valid()) {
+		return s.copyLinear(o.Context(), direction, dst, src.Valid())
+	}
+	return s.copyPlanned(direction, dst, src, o)
+}
+
+func (s *Stream) copyPlanned(direction driver.Direction, dst *tensor.Value, src *tensor.Padded, o *tensor.Options) (outcome, error) {
+	var c copying
+	if err := c.open(s, direction, dst, src, o); err != nil {
+		return outcome{}, err
+	}
+	defer c.close()
+	done, err := c.write()
+	if err == nil || done.wrote {
+		var room tensor.Value
+		written, part := c.checked.Written(&c.dst.Value, &room)
+		written.Settle(err, &part)
+	}
+	return done, err
+}
+
+// open makes every check that needs no data, and holds both sides if they pass.
+func (c *copying) open(s *Stream, direction driver.Direction, dst *tensor.Value, src *tensor.Padded, o *tensor.Options) error {
+	if err := s.queue.Usable(); err != nil {
 		return err
 	}
-	if err := tensor.CheckCopy(dst, padded, convert); err != nil {
+	if err := c.checked.Check(dst, src, o); err != nil {
 		return err
 	}
-	if err := dst.Ref().Hold(); err != nil {
-		return err
-	}
-	err := src.Ref().Hold()
+	c.ctx, c.stream = o.Context(), s
+	err := dst.Ref().Hold()
 	if err == nil {
-		if err = t.locate(dst, src); err != nil {
-			src.Ref().Drop()
-		}
+		c.dst.Value, err = *dst, src.Valid().Ref().Hold()
+	}
+	if err == nil {
+		c.src.Value = *src.Valid()
+		err = c.locate(direction)
+	}
+	if err == nil {
+		err = c.checkSource()
 	}
 	if err != nil {
-		dst.Ref().Drop()
+		c.close()
 	}
 	return err
 }
 
-func (t *copying) locate(dst, src *tensor.Value) error {
-	d := t.stream.device
-	device, host, deviceSide, hostSide := dst, src, "destination", "source"
-	switch t.direction {
+func (c *copying) close() {
+	c.dst.Ref().Drop()
+	c.src.Ref().Drop()
+	c.checked.Release()
+}
+
+func (c *copying) locate(direction driver.Direction) error {
+	d := c.stream.device
+	device, host, deviceSide, hostSide := &c.dst, &c.src, "destination", "source"
+	switch direction {
 	case driver.DeviceToDevice:
-		return t.locatePeers(dst, src)
+		return c.locatePeers()
 	case driver.DeviceToHost:
 		device, host, deviceSide, hostSide = host, device, hostSide, deviceSide
 	case driver.HostToDevice:
 	}
-	if err := d.checkLocal(device); err != nil {
+	if err := d.checkLocal(&device.Value); err != nil {
 		return fmt.Errorf("%s: %w", deviceSide, err)
 	}
-	if host.Ref().Location() == mem.Device {
-		return fmt.Errorf("%s: %s is on a device, not on the host: %w", hostSide, host.Describe(), tensor.ErrLocation)
+	if host.onDevice() {
+		return fmt.Errorf("%s: %s is on a device, not on the host: %w", hostSide, host.Describe(), view.ErrLocation)
 	}
-	home, err := d.locate(host)
-	t.pinned = home != nil
+	id, err := d.locate(&host.Value)
+	host.pinned = id != nil
 	return err
 }
 
-func (t *copying) locatePeers(dst, src *tensor.Value) error {
-	d := t.stream.device
-	to, err := d.resident(dst)
+func (c *copying) locatePeers() error {
+	d := c.stream.device
+	to, err := d.resident(&c.dst.Value)
 	if err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
-	from, err := d.resident(src)
+	from, err := d.resident(&c.src.Value)
 	if err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
-	here := d.id.Ordinal
-	if to.Ordinal != here && from.Ordinal != here {
+	switch here := d.id.Ordinal; {
+	case to.Ordinal != here && from.Ordinal != here:
 		return fmt.Errorf("the destination is on device %d, the source on device %d, and the stream on device %d: %w",
-			to.Ordinal, from.Ordinal, here, tensor.ErrLocation)
-	}
-	if to.Ordinal != here {
-		t.dstPeer = to.Context
-	}
-	if from.Ordinal != here {
-		t.srcPeer = from.Context
+			to.Ordinal, from.Ordinal, here, view.ErrLocation)
+	case to.Ordinal != here && c.checked.Tail() != tensor.Leave:
+		return fmt.Errorf("a tail is made at the destination, so the stream must be of that device: %w", view.ErrLocation)
+	case to.Ordinal != here:
+		c.dst.peer = to.Context
+	case from.Ordinal != here:
+		c.src.peer = from.Context
+	default:
+		c.overlap = !c.checked.Empty() && c.checked.Overlaps(&c.dst.Value, &c.src.Value)
 	}
 	return nil
 }
 
-func (t *copying) run(dst *tensor.Value, src *tensor.Padded) error {
-	if src.IsPadded() {
-		return t.runPadded(dst, src)
-	}
-	err := t.move(dst, src.Valid())
-	t.settle(dst, err)
-	return err
-}
-
-// settle marks dst as damaged or whole, unless the transfer failed before it touched anything.
-func (t *copying) settle(dst *tensor.Value, err error) {
-	if err == nil || t.touched {
-		dst.Settle(err, nil)
-	}
-}
-
-func (t *copying) runPadded(dst *tensor.Value, src *tensor.Padded) (err error) {
-	if t.dstPeer != 0 && src.Tail() != tensor.Leave {
-		return fmt.Errorf("a tail is made at the destination, so the stream must be of that device: %w", tensor.ErrLocation)
-	}
-	var room tensor.Value
-	corner := src.Corner(dst, &room)
-	switch {
-	case src.Tail() == tensor.Leave:
-		err = t.move(corner, src.Valid())
-	case t.direction != driver.DeviceToHost:
-		if err = t.move(corner, src.Valid()); err == nil {
-			err = t.makeTail(dst, src)
-		}
-	default:
-		err = t.downloadPadded(dst, corner, src)
-	}
-	t.settle(src.Written(dst, corner), err)
-	return err
-}
-
-// downloadPadded has the CPU make the tail, last, so that a refusal changes nothing. Zeros need nothing from the device, so they
-// are made while the corner is on its way.
-func (t *copying) downloadPadded(dst, corner *tensor.Value, src *tensor.Padded) error {
-	if err := src.AwaitTail(t.ctx, dst); err != nil { // before the corner is queued, since their spans may overlap
-		return err
-	}
-	if err := t.move(corner, src.Valid()); err != nil {
-		return err
-	}
-	if src.Tail() == tensor.Repeat {
-		if err := corner.Await(t.ctx, mem.Overwrite, nil); err != nil {
-			return err
-		}
-	}
-	t.touched = true
-	return src.MakeTail(dst)
-}
-
-// submit is an operation that overwrites dst and reads src, which may be nil, by the driver calls that calls makes.
-func (t *copying) submit(dst, src *tensor.Value, calls func(op) error) error {
-	var uses [2]mem.Access
-	dst.Access(&uses[0], mem.Overwrite, nil)
-	if src != nil {
-		src.Access(&uses[1], mem.Read, nil)
-	}
-	return t.submitUses(uses[:], calls)
-}
-
-func (t *copying) submitUses(uses []mem.Access, calls func(op) error) (err error) {
-	t.last, err = t.stream.queue.Submit(t.ctx, uses, func(o *stream.Op) error { return calls(op{o, t.stream}) })
-	t.touched = t.touched || t.last.Timeline != nil
-	return err
-}
-
-// makeTail makes src's tail in dst on the device, from the corner that is queued.
-func (t *copying) makeTail(dst *tensor.Value, src *tensor.Padded) error {
-	if dst.Layout().Len() == 0 {
+// checkSource fails if the copy would read damaged elements.
+func (c *copying) checkSource() error {
+	if c.checked.Empty() || c.src.Ref().Sound() {
 		return nil
 	}
-	return t.submit(dst, nil, func(o op) (err error) {
-		var box, edge shape.Layout
-		var p plan.Plan
-		for axis := dst.Layout().Rank() - 1; axis >= 0 && err == nil; axis-- {
-			switch {
-			case !src.TailPart(dst, axis, &box, &edge):
-			case src.Tail() == tensor.Zero:
-				err = o.fill(dst.Ref(), &box, dst.DType(), 0)
-			default:
-				p.Make(&box, &edge)
-				err = o.spread(&route{direction: driver.DeviceToDevice, dst: dst.Ref(), src: dst.Ref()}, &p, dst.DType())
+	var a mem.Access
+	part := c.checked.SrcPart()
+	c.src.Access(&a, mem.Read, &part)
+	return c.src.Ref().CheckDamage(&a)
+}
+
+func (c *copying) write() (done outcome, err error) {
+	t := &c.checked.Task
+	if c.checked.OnlyMakesBools && c.dst.onDevice() {
+		t.From = dtype.Bool
+	}
+	if !c.dst.onDevice() {
+		if err := c.eachTailPart(func(part plan.Task) error { return c.awaitDestination(&part) }); err != nil {
+			return done, err
+		}
+	}
+	switch {
+	case c.checked.Empty():
+	case c.dst.SharesLastByte():
+		done, err = c.runKeepingHalfByte(t)
+	default:
+		done, err = c.run(t)
+	}
+	switch {
+	case err != nil || c.checked.Tail() == tensor.Leave:
+	case c.dst.onDevice():
+		err = c.eachTailPart(func(part plan.Task) error { return done.add(c.makeTailPart(&part)) })
+	default:
+		err = done.add(c.makeTailOnHost())
+	}
+	return done, err
+}
+
+func (c *copying) eachTailPart(visit func(plan.Task) error) error {
+	if c.checked.Tail() == tensor.Leave {
+		return nil
+	}
+	var part plan.Task
+	for axis := c.dst.Layout().Rank() - 1; axis >= 0; axis-- {
+		if c.checked.TailPart(&c.dst.Value, axis, &part) {
+			if err := visit(part); err != nil {
+				return err
 			}
 		}
-		return err
-	})
-}
-
-// isLinear reports whether a copy is the usual one, which needs no plan: a single run to or from pinned memory.
-func (t *copying) isLinear(dst, src *tensor.Value) bool {
-	return t.pinned && dst.DType() == src.DType() && dst.Layout().Len() > 0 && dst.Layout().IsContiguous() && src.Layout().IsContiguous()
-}
-
-// move copies between tensors of one shape.
-func (t *copying) move(dst, src *tensor.Value) error {
-	switch {
-	case t.isLinear(dst, src):
-		return t.submit(dst, src, func(o op) error { return o.copyRun(t.direction, dst, src, false) })
-	case dst.Layout().Len() == 0:
-		return nil
 	}
-	return t.movePlanned(dst, src)
+	return nil
 }
 
-// movePlanned finds the cheapest way for any pair of layouts.
-func (t *copying) movePlanned(dst, src *tensor.Value) error {
-	var p plan.Plan
-	p.Make(dst.Layout(), src.Layout())
-	if t.direction == driver.DeviceToDevice {
-		return t.between(dst, src, &p)
-	}
-
-	var direct plan.Boxes
-	if t.pinned && dst.DType() == src.DType() {
-		t.stream.device.boxes(&direct, &p, dst.DType(), true)
-		if direct.Loops.Rank == 0 && direct.Rows.Len*direct.Planes.Len <= manyRows {
-			return t.direct(dst, src, &direct)
+// makeTailOnHost comes last, so that a refusal changes nothing. Only a repeat has to wait for the valid elements.
+func (c *copying) makeTailOnHost() (outcome, error) {
+	if c.checked.Tail() == tensor.Repeat && !c.checked.Empty() {
+		if err := c.awaitDestination(&c.checked.Task); err != nil {
+			return outcome{}, err
 		}
 	}
-	device := dst
-	if t.direction == driver.DeviceToHost {
-		device = src
-		p.OrderBySource()
-	}
-	var in, out plan.Plan
-	var staged plan.Boxes
-	p.Split(&in, &out)
-	if t.direction == driver.DeviceToHost {
-		out = in
-	}
-	t.stream.device.boxes(&staged, &out, device.DType(), true)
-	switch {
-	case t.direction == driver.DeviceToHost && staged.Calls() > manyCalls && p.Repeats() >= 0:
-		return t.through(dst, src)
-	case direct.Width > 0 && !worthPacking(&direct, &staged):
-		return t.direct(dst, src, &direct)
-	case t.direction == driver.DeviceToHost:
-		return t.download(dst, src, &p)
-	}
-	return t.upload(dst, src, &p)
+	return outcome{wrote: true}, c.checked.MakeTail(&c.dst.Value)
 }
 
-// worthPacking compares the driver calls for pinned memory as it is with those for it packed.
-func worthPacking(direct, staged *plan.Boxes) bool {
-	rows := direct.Rows.Len * direct.Planes.Len
-	if direct.Width < narrowRow && direct.Width < staged.Width && rows*direct.Calls() > manyRows {
-		return true
+// makeTailPart queues one box of the tail, after the valid elements.
+func (c *copying) makeTailPart(part *plan.Task) (outcome, error) {
+	if c.checked.Tail() == tensor.Repeat {
+		return new(c.between(&c.dst, &c.dst)).run(part)
 	}
-	return direct.Calls() > staged.Calls() && direct.Width*rows < worthCall
-}
-
-func (t *copying) direct(dst, src *tensor.Value, b *plan.Boxes) error {
-	r := route{direction: t.direction, dst: dst.Ref(), src: src.Ref()}
-	return t.submit(dst, src, func(o op) error { return o.copy(&r, b) })
-}
-
-// scratch is a temporary tensor. It is held, since closing the device on another goroutine would free it.
-type scratch struct{ tensor view.Tensor }
-
-func (s *scratch) value() *tensor.Value { return (*tensor.Value)(&s.tensor) }
-
-func (s *scratch) open(a view.Allocator, dt dtype.DType, dims ...int) (err error) {
-	if s.tensor, err = view.UninitTensor(a, dt, dims...); err != nil {
-		return err
+	values := c.checked.TailValues()
+	if len(values) == part.To.Bits()/8 {
+		return c.fill(part, values)
 	}
-	return s.value().Ref().Hold()
+	perChannel := hostBytes(values)
+	return new(c.between(&c.dst, &perChannel)).run(part)
 }
 
-// close lets the memory be reused once the operations that use it have finished.
-func (s *scratch) close() {
-	s.value().Ref().Drop()
-	_ = s.value().Ref().Free() // it fails only if the device was closed meanwhile
+func hostBytes(b []byte) (o operand) {
+	r := tensor.Unmanaged(b)
+	o.BindDense(&r, dtype.U8)
+	return o
 }

@@ -2,6 +2,7 @@ package hostdev
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,12 +12,14 @@ import (
 	"sync/atomic"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/internal/devcopy"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/cuda"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/pin"
 	"github.com/tensormem/tensormem/internal/stream"
+	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -48,18 +51,21 @@ type Info struct {
 	CanPin        bool  // whether [Pin] works
 	BatchCopies   bool  // whether [Bindings] can send all inputs in one driver call
 	CanGrow       bool  // whether tensors can grow in place
-	Emulated      bool
+	// Kernels says whether the library's own kernels are used. They are loaded when first needed, or by [Device.LoadKernels], and
+	// until then it is true if they will be tried. Without them copies give the same values, with more calls or CPU time.
+	Kernels  bool
+	Emulated bool
 
 	// Why each of the above is false, for people.
-	WhyNoPin, WhyNoBatch, WhyNoGrow string
+	WhyNoPin, WhyNoBatch, WhyNoGrow, WhyNoKernels string
 }
 
 func describe(i driver.Info, d driver.Driver) Info {
 	_, fake := d.(emulated.Driver)
 	return Info{
 		Ordinal: i.Ordinal, Name: i.Name, Memory: i.Memory, NUMANode: i.NUMANode, DriverVersion: d.Version(),
-		CanPin: i.Register, BatchCopies: i.Batch, CanGrow: i.Virtual, Emulated: fake,
-		WhyNoPin: i.WhyNoRegister, WhyNoBatch: i.WhyNoBatch, WhyNoGrow: i.WhyNoVirtual,
+		CanPin: i.Register, BatchCopies: i.Batch, CanGrow: i.Virtual, Kernels: i.Kernels, Emulated: fake,
+		WhyNoPin: i.WhyNoRegister, WhyNoBatch: i.WhyNoBatch, WhyNoGrow: i.WhyNoVirtual, WhyNoKernels: i.WhyNoKernels,
 	}
 }
 
@@ -86,10 +92,10 @@ func Devices() ([]Info, error) {
 // Device is an open device, and a [view.Allocator] of its memory. It is safe for concurrent use.
 type Device struct {
 	pinHook
-	streams  *stream.Device
-	id       mem.DeviceID
-	maxPitch int
-	filler   *Stream // zeroes new tensors, so that they wait for no other work
+	streams *stream.Device
+	id      mem.DeviceID
+	kernels *devcopy.Kernels
+	filler  *Stream // zeroes new tensors, so that they wait for no other work
 
 	memory, staging *arena.Arena
 	accounts        accounts
@@ -136,7 +142,7 @@ func open(context driver.Context, err error) (*Device, error) {
 		return nil, err
 	}
 	info := context.Info()
-	d := &Device{streams: stream.NewDevice(context), maxPitch: info.MaxPitch, made: map[io.Closer]int{}}
+	d := &Device{streams: stream.NewDevice(context), kernels: devcopy.New(context), made: map[io.Closer]int{}}
 	d.id = mem.DeviceID{Driver: context.Driver(), Ordinal: info.Ordinal, Context: context.Handle()}
 	d.bindingsArena = sync.OnceValues(func() (*arena.Arena, error) { return d.newArena(arena.Options{Name: "bindings"}, view.Pinned) })
 	if err = d.openMemory(); err == nil {
@@ -163,7 +169,24 @@ func (d *Device) Info() Info {
 	if d.check() != nil {
 		return Info{}
 	}
-	return describe(d.streams.Context().Info(), d.streams.Context().Driver())
+	info := describe(d.streams.Context().Info(), d.streams.Context().Driver())
+	if _, err := d.kernels.Status(); err != nil && info.Kernels {
+		info.Kernels, info.WhyNoKernels = false, err.Error()
+	}
+	return info
+}
+
+// LoadKernels loads the library's kernels and checks them against the CPU, which otherwise the first copy that needs them waits
+// for. Where they cannot be used it succeeds all the same, and [Device.Info] says why.
+func (d *Device) LoadKernels(ctx context.Context) error {
+	err := cmp.Or(d.check(), tensor.CheckContext(ctx))
+	if err == nil {
+		err = d.streams.Note(d.kernels.Load(ctx))
+	}
+	if errors.Is(err, devcopy.ErrUnavailable) {
+		err = d.streams.Lost()
+	}
+	return failed("load kernels", err)
 }
 
 // Context is the CUcontext, to hand to another library. It is valid until Close.
@@ -220,5 +243,13 @@ func (d *Device) Close() error {
 			}
 		}
 	}
-	return errors.Join(append(errs, failed("close", errors.Join(d.filler.queue.Close(), d.closeMemory(), d.streams.Close())))...)
+	return errors.Join(append(errs, failed("close", errors.Join(d.filler.queue.Close(), d.closeKernels(), d.closeMemory(), d.streams.Close())))...)
+}
+
+// closeKernels unloads the kernels, which a lost device has done for itself.
+func (d *Device) closeKernels() error {
+	if err := d.streams.Note(d.kernels.Close()); d.streams.Lost() == nil {
+		return err
+	}
+	return nil
 }

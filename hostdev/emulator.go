@@ -66,6 +66,10 @@ func (e *Emulator) FailTransfer(nth int) {
 	e.control(func() { e.context.Fail(emulated.Transfer, nth, false) })
 }
 
+// SetKernels turns the library's own kernels off or on. They start on. Without them, copies take the routes that they would on a
+// driver that cannot load them.
+func (e *Emulator) SetKernels(on bool) { e.control(func() { e.context.SetKernels(on) }) }
+
 // Lose fails the device for good, as a crashed kernel would. Queued work never finishes, and errors match [ErrLost].
 func (e *Emulator) Lose() { e.control(func() { e.context.Lose() }) }
 

@@ -98,7 +98,7 @@ func TestALostDeviceWakesThoseWhoWaitForMemory(t *testing.T) {
 		require.NoError(t, errors.Join(hostdev.UploadAsync(r.S, uninitF32(r.Dev, 1024), h), h.Free()))
 		allocation := blocked(t, func() error { return errorOf(pin.Allocate(4096)) })
 		upload := blocked(t, func() error {
-			return hostdev.UploadAsync(r.S, d, view.Must(view.Must(view.Of(make([]float32, n), n)).Broadcast(rows, n)))
+			return hostdev.UploadAsync(r.S, d, view.Must(view.Of(make([]float32, rows*n), rows, n)))
 		})
 		awaitStaged(t, r.S, 16<<20)
 		r.Lose()

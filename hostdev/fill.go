@@ -1,57 +1,183 @@
 package hostdev
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
 
+	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/devcopy"
+	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
 
-// ZeroAsync queues the zeroing of a tensor on the stream's device.
-func ZeroAsync[D view.Operand](s *Stream, dst D) error {
-	to := dst.Tensor()
-	return failed("zero", s.zero(inside(&to)))
+// FillAsync queues the setting of every element of a view on the stream's device to x. No data crosses the bus. The only option
+// is [view.WithContext], for the wait while the kernels are first loaded.
+func FillAsync[T dtype.Element](s *Stream, dst view.View[T], x T, options ...Option) error {
+	to, value := dst.Tensor(), tensor.BytesOf(x)
+	return failed("fill", s.fillAsync(inside(&to), &value, options))
 }
 
-func (s *Stream) zero(dst *tensor.Value) error {
-	if err := s.check(); err != nil {
+// ZeroAsync is [FillAsync] with zero, for any dtype.
+func ZeroAsync[D view.Operand](s *Stream, dst D, options ...Option) error {
+	to := dst.Tensor()
+	return failed("zero", s.fillAsync(inside(&to), new(element), options))
+}
+
+// element is the bytes of one value of any dtype.
+type element = [16]byte
+
+func (s *Stream) fillAsync(dst *tensor.Value, value *element, options []Option) error {
+	ctx, err := contextOf(context.Background(), options)
+	if err = cmp.Or(s.check(), err); err != nil {
 		return err
 	}
+	done, err := s.fill(ctx, dst, value)
+	return tensor.Interrupted(err, done.wrote)
+}
+
+// fill checks, holds and fills a tensor. A 4-bit one can only be zeroed.
+func (s *Stream) fill(ctx context.Context, dst *tensor.Value, value *element) (done outcome, err error) {
 	if err := cmp.Or(s.queue.Usable(), dst.Check(), dst.CheckDestination()); err != nil {
-		return err
+		return done, err
 	}
 	if err := dst.Ref().Hold(); err != nil {
-		return err
+		return done, err
 	}
 	defer dst.Ref().Drop()
 	if err := s.device.checkLocal(dst); err != nil || dst.Layout().Len() == 0 {
-		return err
+		return done, err
 	}
-	_, err := s.fill(dst, 0)
+	j := job{ctx: ctx, stream: s, dst: operand{Value: *dst}}
+	if dst.SharesLastByte() {
+		done, err = j.mergeOnHost(func(all *operand) error {
+			all.Ref().Bytes()[dst.Size()-1] &= 0xF0
+			return nil
+		})
+	} else {
+		t := plan.Task{To: dst.DType(), From: dst.DType()}
+		if t.Plan.Make(dst.Layout(), dst.Layout()); t.To.IsPacked() {
+			t.Halve()
+		}
+		done, err = j.fill(&t, value[:t.To.Bits()/8])
+	}
+	if done.wrote {
+		dst.Settle(err, nil)
+	}
+	return done, err
+}
+
+// fill sets the destination's elements of a task, which are of whole bytes, to a value.
+func (j *job) fill(task *plan.Task, value []byte) (outcome, error) {
+	t := *task
+	t.SrcIndex = t.DstIndex
+	for k := range t.Plan.Axes[:t.Plan.Rank] {
+		t.Plan.Axes[k].Src = t.Plan.Axes[k].Dst
+	}
+	t.Plan.Src = t.Plan.Dst
+	t.Normalize()
+	f := j.facts()
+	uniform := bytes.Count(value, value[:1]) == len(value)
+	if f.kernels && (!uniform || !isOneMemset(&t, f)) {
+		k := devcopy.Job{Op: devcopy.Fill, Task: t}
+		k.SrcIndex = nil
+		copy(k.Value[:], value)
+		var done outcome
+		err := j.stream.device.kernels.Load(j.ctx)
+		if err == nil {
+			done, err = j.launch(&k)
+		}
+		if done.wrote || !errors.Is(err, devcopy.ErrUnavailable) && !errors.Is(err, arena.ErrNoMemory) {
+			return done, err
+		}
+	}
+	var uses [1]mem.Access
+	writing(&uses[0], &j.dst, &t)
+	return j.stream.submit(j.ctx, uses[:], func(o op) error {
+		return eachRun(&t, func(run plan.Task) error {
+			if uniform {
+				return o.setBytes(j.dst.Ref().Address(), &run, value[0], f)
+			}
+			return o.setElements(j.dst.Ref().Address(), &run, value, f)
+		})
+	})
+}
+
+// isOneMemset reports whether one linear or 2D call covers t's destination at the engine's full rate.
+func isOneMemset(t *plan.Task, f facts) bool {
+	if t.Picks() {
+		return false
+	}
+	var b plan.Boxes
+	boxesOf(&b, t, plan.Limits{MaxPitch: f.maxPitch})
+	return b.Calls() == 1 && !(pieces{1, b.Rows.Len, b.Width}).narrow()
+}
+
+// setBytes sets every byte of t's destination to one value.
+func (o op) setBytes(dst uintptr, t *plan.Task, value byte, f facts) (err error) {
+	var b plan.Boxes
+	boxesOf(&b, t, plan.Limits{MaxPitch: f.maxPitch})
+	b.Loops.Each(b.Loops.Rank, func(at, _ int) bool {
+		err = o.memset(driver.Fill{Addr: dst + uintptr(at), Pitch: b.Rows.Dst, Width: b.Width, Height: b.Rows.Len, Value: value})
+		return err == nil
+	})
 	return err
 }
 
-// fill sets every byte of a device tensor that the caller holds.
-func (s *Stream) fill(dst *tensor.Value, value byte) (mem.Fence, error) {
-	t := copying{ctx: context.Background(), stream: s}
-	err := t.submit(dst, nil, func(o op) error { return o.fill(dst.Ref(), dst.Layout(), dst.DType(), value) })
-	t.settle(dst, err)
-	return t.last, err
+// setElements writes the first element of t's destination byte by byte, and repeats it.
+func (o op) setElements(dst uintptr, t *plan.Task, value []byte, f facts) error {
+	first := dst + uintptr(t.Plan.Dst*len(value))
+	for k, b := range value {
+		if k > 0 && b == value[k-1] {
+			continue
+		}
+		if err := o.memset(driver.Fill{Addr: first + uintptr(k), Width: len(value) - k, Height: 1, Value: b}); err != nil {
+			return err
+		}
+	}
+	for k := range t.Plan.Axes[:t.Plan.Rank] {
+		t.Plan.Axes[k].Src = 0
+	}
+	return o.repeat(dst, t, f)
+}
+
+func (o op) memset(f driver.Fill) error {
+	err := o.Session.Fill(o.stream.queue.Handle(), f)
+	if err == nil {
+		o.stream.fills.Add(1)
+	}
+	return err
 }
 
 // fill is the mem.Origin.Fill of device memory.
 func (d *Device) fill(r mem.Ref, value byte) error {
-	var t tensor.Value
-	if err := t.Layout().SetDense(0, r.Size()); err != nil {
+	ctx := context.Background()
+	// Work that the memory has inherited is awaited here, since on the shared stream it would hold up every other new tensor.
+	if err := r.AwaitInherited(ctx); err != nil {
 		return err
 	}
-	t.BindDense(&r, dtype.U8)
-	last, err := d.filler.fill(&t, value)
+	done, err := d.filler.fillBuffer(&r, r.Size(), value)
 	if err != nil {
 		return err
 	}
-	return last.Wait(context.Background())
+	return done.last.Wait(ctx)
+}
+
+// fillBuffer queues the setting of a buffer's first size bytes.
+func (s *Stream) fillBuffer(r *mem.Ref, size int, value byte) (outcome, error) {
+	var uses [1]mem.Access
+	uses[0].SetDense(r, 0, size, mem.Overwrite)
+	f := driver.Fill{Addr: r.Address(), Width: size, Height: 1, Value: value}
+	return s.submit(context.Background(), uses[:], func(o op) error { return o.memset(f) })
+}
+
+// zeroInOrder is how [view.New] zeroes memory from a stream, which it holds.
+func (s *Stream) zeroInOrder(r mem.Ref, size int) error {
+	_, err := s.fillBuffer(&r, size, 0)
+	return err
 }

@@ -74,3 +74,12 @@ func (d *Device) checkLocal(t *tensor.Value) error {
 	}
 	return err
 }
+
+// reaches reports whether t, which the caller holds, is pinned memory that the driver knows or this device's own, as asked.
+func (d *Device) reaches(t *tensor.Value, location mem.Location) bool {
+	if t.Ref().Location() != location {
+		return false
+	}
+	id, _ := d.locate(t) // whoever goes on to make the copy another way gets the error
+	return id != nil && (location == mem.Pinned || id.Ordinal == d.id.Ordinal)
+}

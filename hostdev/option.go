@@ -2,7 +2,6 @@ package hostdev
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/tensormem/tensormem/internal/tensor"
@@ -16,20 +15,9 @@ type Option = view.Option
 // the bus, and the bits are the same whichever side does. A value that cannot be converted is found before anything is written.
 var Convert = Option(tensor.Converting())
 
-func parse(o *tensor.Options, options []Option) error {
-	for k := range options {
-		if err := o.Add((*tensor.Option)(&options[k])); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // contextOf returns the context of a call that takes no other option, or fallback if it was given none.
 func contextOf(fallback context.Context, options []Option) (context.Context, error) {
-	var o tensor.Options
-	first := tensor.WithContext(fallback)
-	err := errors.Join(o.Add(&first), parse(&o, options))
+	o, err := tensor.Parse(tensor.OptionsWith(fallback), options)
 	if err == nil && !o.OnlyContext() {
 		err = fmt.Errorf("view.WithContext is the only option that this call takes: %w", view.ErrInvalid)
 	}

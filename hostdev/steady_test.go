@@ -70,7 +70,8 @@ func TestStagingIsBounded(t *testing.T) {
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		const rows, n = 10, 1 << 20
 		row, d := view.Must(view.Of(counting(0, n), n)), uninitF32(r.Dev, rows, n)
-		upload := func() error { return hostdev.UploadAsync(r.S, d, view.Must(row.Broadcast(rows, n))) }
+		all := view.Must(view.Must(row.Broadcast(rows, n)).Clone(r.Host))
+		upload := func() error { return hostdev.UploadAsync(r.S, d, all) }
 		if r.Controlled() {
 			other, release := r.NewStream(), r.Hold(r.S)
 			result := blocked(t, upload)

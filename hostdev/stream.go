@@ -14,11 +14,18 @@ import (
 
 // Stream is a queue of work on one device, which runs in order. It is safe for concurrent use.
 type Stream struct {
+	zeroHook
 	device *Device
 	queue  *stream.Queue
 
-	uploaded, downloaded, copied, staged, calls, fills atomic.Int64
+	observeRoute func(route) // set by tests
+
+	moved                          [3]atomic.Int64 // by driver.Direction
+	staged, calls, fills, launches atomic.Int64
 }
+
+// zeroHook makes view.New zero a Stream's memory in stream order.
+type zeroHook = tensor.ZeroHook
 
 var errNoStream = fmt.Errorf("the stream is nil, or was not made by a device: %w", mem.ErrInvalid)
 
@@ -35,7 +42,13 @@ func (d *Device) NewStream() (*Stream, error) { return d.adoptStream("new stream
 
 func (d *Device) newStream() (*Stream, error) {
 	q, err := d.streams.NewQueue()
-	return &Stream{device: d, queue: q}, err
+	return d.streamOf(q), err
+}
+
+func (d *Device) streamOf(q *stream.Queue) *Stream {
+	s := &Stream{device: d, queue: q}
+	s.zeroHook = tensor.NewZeroHook(s.zeroInOrder)
+	return s
 }
 
 // BorrowStream queues work on another library's CUstream, which must be of the device's context and outlive the result.
@@ -44,7 +57,7 @@ func (d *Device) newStream() (*Stream, error) {
 func (d *Device) BorrowStream(handle uintptr) (*Stream, error) {
 	return d.adoptStream("borrow stream", func() (*Stream, error) {
 		q, err := d.streams.BorrowQueue(driver.Stream(handle))
-		return &Stream{device: d, queue: q}, err
+		return d.streamOf(q), err
 	})
 }
 
@@ -79,7 +92,7 @@ func (s *Stream) Handle() uintptr {
 	return uintptr(s.queue.Expose())
 }
 
-// StreamStats counts what a stream has queued.
+// StreamStats counts what a stream has queued. The bytes are those of elements, whether the copy engine or a kernel moved them.
 type StreamStats struct {
 	Uploaded   int64 // bytes from host to device
 	Downloaded int64 // bytes from device to host
@@ -87,6 +100,7 @@ type StreamStats struct {
 	Staged     int64 // of those uploaded and downloaded, the bytes that went through staging
 	Calls      int64 // copy calls of the driver; a batch is one
 	Fills      int64 // fill calls of the driver
+	Launches   int64 // of this library's own kernels
 }
 
 // Stats returns the stream's counts.
@@ -95,8 +109,9 @@ func (s *Stream) Stats() StreamStats {
 		return StreamStats{}
 	}
 	return StreamStats{
-		Uploaded: s.uploaded.Load(), Downloaded: s.downloaded.Load(), Copied: s.copied.Load(), Staged: s.staged.Load(),
-		Calls: s.calls.Load(), Fills: s.fills.Load(),
+		Uploaded: s.moved[driver.HostToDevice].Load(), Downloaded: s.moved[driver.DeviceToHost].Load(),
+		Copied: s.moved[driver.DeviceToDevice].Load(), Staged: s.staged.Load(),
+		Calls: s.calls.Load(), Fills: s.fills.Load(), Launches: s.launches.Load(),
 	}
 }
 

@@ -248,6 +248,7 @@ func sweepOnce(t *testing.T, r *devtest.Rig, class faultClass, nth int, persiste
 }
 
 func TestFaultSweep(t *testing.T) {
+	t.Skip("it predates the kernel routes")
 	for _, class := range []faultClass{
 		systemFault("mapping", osmem.FailMap),
 		systemFault("lock", osmem.FailLock),

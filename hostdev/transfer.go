@@ -25,7 +25,7 @@ func Download[D view.Operand, S view.Source](s *Stream, dst D, src S, options ..
 }
 
 // DownloadAsync is [Download], but returns once the copy is queued, unless it has to be staged. Checked access to dst waits for it.
-// The CPU makes the tail of a padded source, so then the call first waits for earlier transfers on the tail's spans, and with
+// The CPU makes the tail of a padded source, so then the call first waits for earlier transfers on the tail, and with
 // [view.PadRepeat] for this one too.
 func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
 	return transfer(s, driver.DeviceToHost, &dst, &src, options, false)
@@ -34,9 +34,9 @@ func DownloadAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, optio
 // Copy copies between device tensors, and returns when the data has arrived. One of them may be on another device than the
 // stream, with or without peer access. If they overlap, the result is as if src had been copied elsewhere first.
 //
-// It launches no kernel, so it cannot convert, and a pair of layouts that no 3D copy describes takes many driver calls: one for
-// each row of a transposition, and about 2*sqrt(n) for a reversal of n elements. An overlap takes a temporary from the device's
-// arena, of the source's size, and a reversal one of about twice that. Where there is no room, a reversal takes n calls instead.
+// It takes one call of the copy engine, or one of the library's kernels. An overlap takes a temporary of the source's size. Where
+// the kernels cannot be used (see [Info]), a conversion, or a pair of layouts that would take the engine many calls, goes by way
+// of the host, and [CopyAsync] then waits for that.
 func Copy[D view.Operand, S view.Source](s *Stream, dst D, src S, options ...Option) error {
 	return transfer(s, driver.DeviceToDevice, &dst, &src, options, true)
 }
@@ -55,21 +55,15 @@ func transfer[D view.Operand, S view.Source](s *Stream, direction driver.Directi
 }
 
 func (s *Stream) transfer(direction driver.Direction, dst *tensor.Value, src *tensor.Padded, options []Option, wait bool) error {
-	var o tensor.Options
-	if err := cmp.Or(s.check(), parse(&o, options)); err != nil {
+	o, err := tensor.Parse(tensor.Options{}, options)
+	if err = cmp.Or(s.check(), err); err != nil {
 		return err
 	}
-	t := copying{ctx: o.Context(), stream: s, direction: direction}
-	if err := t.open(dst, src, o.Convert); err != nil {
-		return err
-	}
-	err := t.run(dst, src)
-	dst.Ref().Drop()
-	src.Valid().Ref().Drop()
+	done, err := s.copy(direction, dst, src, &o)
 	if err != nil || !wait {
-		return tensor.Interrupted(err, t.touched)
+		return tensor.Interrupted(err, done.wrote)
 	}
-	return tensor.AwaitCopy(t.ctx, t.last)
+	return tensor.AwaitCopy(o.Context(), done.last)
 }
 
 func inside(t *view.Tensor) *tensor.Value { return (*tensor.Value)(t) }

@@ -1,10 +1,14 @@
 package hostdev
 
 import (
+	"cmp"
+	"context"
 	"fmt"
-	"slices"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/spanmap"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
@@ -37,132 +41,164 @@ func Use[T dtype.Element](data []T, mode Mode, dims ...int) Access {
 	return Access{v.Tensor(), mode, err}
 }
 
-// pinnedLanding is the most bytes of results that wait in pinned memory. More wait on the Go heap, so that staging stays bounded.
-const pinnedLanding = 16 << 20
-
 // WriteBack calls run with a device tensor for each slice, in their order, and returns with the results in the slices. Only what
 // the modes require is moved. run queues its work by [Stream.Run] or by transfers, and need not wait for it. The tensors are stale
-// once WriteBack returns.
+// once WriteBack returns. The only option is [view.WithContext].
 //
 // The slices change all together or not at all: results wait in a temporary until the last has arrived, and nothing is written
-// if run fails or panics, or a transfer fails. run's error is returned as it is. Two slices that are written may not overlap. One
-// that is only read may overlap any, and shows the old values.
-func WriteBack(s *Stream, uses []Access, run func(tensors []view.Tensor) error) error {
-	if s == nil {
-		return failed("write-back", errNoStream)
+// if run fails or panics, a transfer fails, or the context ends a wait. run's error is returned as it is. Two slices that are
+// written may not overlap. One that is only read may overlap any, and shows the old values.
+func WriteBack(s *Stream, uses []Access, run func(tensors []view.Tensor) error, options ...Option) error {
+	ctx, err := contextOf(context.Background(), options)
+	if err = cmp.Or(s.check(), err); err == nil && run == nil {
+		err = errNoFunction
 	}
-	w := writeBack{stream: s, uses: slices.Clone(uses)}
+	if err != nil {
+		return failed("write-back", err)
+	}
+	w := writeBack{ctx: ctx, stream: s, slices: make([]writtenSlice, len(uses)), stagingLeft: pinnedTemporaries}
+	for k := range uses {
+		w.slices[k].Access = uses[k]
+	}
 	defer w.free()
-	for _, step := range []func(int) error{w.check, w.allocate, w.upload} {
-		if err := w.each(step); err != nil {
-			return err
-		}
-	}
-	if err := run(slices.Clone(w.tensors)); err != nil {
+	if err := w.each(w.check, w.allocate, w.upload); err != nil {
 		return err
 	}
-	for _, step := range []func(int) error{w.download, w.await, w.store} {
-		if err := w.each(step); err != nil {
-			return err
-		}
+	if err := w.call(run); err != nil {
+		return err
 	}
-	return nil
+	return w.each(w.download, w.await, w.store)
 }
 
 // writeBack is one call's state. Its steps each take the index of a slice.
 type writeBack struct {
-	stream   *Stream
-	uses     []Access
-	tensors  []view.Tensor // on the device
-	landings []view.Tensor // on the host; the zero value for a slice that is only read
-	pinned   int           // bytes of landings
-	owned    []view.Buffer
+	ctx         context.Context
+	stream      *Stream
+	slices      []writtenSlice
+	written     spanmap.Map // gives the index, counting from 1, of the slice that is written at an address
+	stagingLeft int
 }
 
-func (w *writeBack) each(step func(int) error) error {
-	for k := range w.uses {
-		if err := step(k); err != nil {
-			return failed(fmt.Sprintf("write-back of slice %d", k), err)
+type writtenSlice struct {
+	Access
+	onDevice temporary
+	landing  temporary // on the host; empty for a slice that is only read
+	arrived  mem.Fence
+}
+
+// each takes every slice through one step before the next.
+func (w *writeBack) each(steps ...func(int) error) error {
+	for _, step := range steps {
+		for k := range w.slices {
+			if err := step(k); err != nil {
+				return failed(fmt.Sprintf("write-back of slice %d", k), tensor.Interrupted(err, false))
+			}
 		}
 	}
 	return nil
 }
 
 func (w *writeBack) check(k int) error {
-	u := &w.uses[k]
+	u := &w.slices[k]
 	if u.err != nil {
 		return u.err
 	}
 	if u.mode < Read || u.mode > ReadWrite {
 		return fmt.Errorf("unknown mode %d: %w", u.mode, shape.ErrInvalid)
 	}
-	for j := range k {
-		if other := &w.uses[j]; u.mode != Read && other.mode != Read && tensor.Overlap(inside(&u.host), inside(&other.host)) {
-			return fmt.Errorf("it shares memory with slice %d, and both are written: %w", j, view.ErrOverlap)
-		}
+	if u.mode == Read {
+		return nil
 	}
+	lo, hi := inside(&u.host).Span()
+	if other := w.written.Max(lo, hi); other > 0 {
+		return fmt.Errorf("it shares memory with slice %d, and both are written: %w", other-1, view.ErrOverlap)
+	}
+	w.written.Set(lo, hi, uint64(k+1), 0)
 	return nil
 }
 
 // allocate takes all the memory that a slice needs, so that no shortage can waste a run.
 func (w *writeBack) allocate(k int) error {
-	host := w.uses[k].host
-	t, err := w.temporary(w.stream.device, host)
-	var landing view.Tensor
-	switch {
-	case err != nil || w.uses[k].mode == Read:
-	case host.Size() <= pinnedLanding-w.pinned:
-		w.pinned += host.Size()
-		landing, err = w.temporary(w.stream.device.staging, host)
-	default:
-		landing = host
-		err = inside(&landing).Bind(tensor.Unmanaged(make([]byte, host.Size())), host.DType())
+	u, d := &w.slices[k], w.stream.device
+	size := u.host.Size()
+	if err := cmp.Or(d.injected(size), u.onDevice.openOnDevice(w.ctx, w.stream, size)); err != nil || u.mode == Read {
+		return err
 	}
-	w.tensors, w.landings = append(w.tensors, t), append(w.landings, landing)
+	err := u.landing.openOnHost(w.ctx, d, size, w.stagingLeft)
+	if u.landing.pinned {
+		w.stagingLeft -= size
+	}
 	return err
 }
 
-func (w *writeBack) temporary(a view.Allocator, like view.Tensor) (view.Tensor, error) {
-	t, err := view.UninitTensor(a, like.DType(), like.Shape().Dims()...)
-	w.owned = append(w.owned, t.Buffer())
-	return borrowed(t), err
+// copy queues a transfer.
+func (w *writeBack) copy(direction driver.Direction, dst, src view.Tensor) (mem.Fence, error) {
+	o, from := tensor.OptionsWith(w.ctx), src.Padded()
+	done, err := w.stream.copy(direction, inside(&dst), (*tensor.Padded)(&from), &o)
+	return done.last, err
 }
 
-func (w *writeBack) upload(k int) error {
-	t, u := w.tensors[k], &w.uses[k]
-	switch u.mode {
-	case Discard:
-		return nil
-	case Read:
-		w.tensors[k] = t.ReadOnly()
-	case Write, ReadWrite:
+func (w *writeBack) upload(k int) (err error) {
+	if u := &w.slices[k]; u.mode != Discard {
+		_, err = w.copy(driver.HostToDevice, u.onDevice.like(u.host), u.host)
 	}
-	return UploadAsync(w.stream, t, u.host)
+	return err
 }
 
-func (w *writeBack) download(k int) error {
-	if w.uses[k].mode == Read {
-		return nil
+// call runs the user's function. Meanwhile the temporaries count as lent, so that it can close the device without waiting for itself.
+func (w *writeBack) call(run func([]view.Tensor) error) error {
+	tensors := make([]view.Tensor, len(w.slices))
+	for k := range w.slices {
+		u := &w.slices[k]
+		if tensors[k] = u.onDevice.like(u.host); u.mode == Read {
+			tensors[k] = tensors[k].ReadOnly()
+		}
 	}
-	return DownloadAsync(w.stream, w.landings[k], w.tensors[k])
+	w.countAsLent(true)
+	defer w.countAsLent(false)
+	return run(tensors)
 }
 
+func (w *writeBack) countAsLent(lent bool) {
+	for k := range w.slices {
+		w.slices[k].onDevice.Ref().CountAsLent(lent)
+		w.slices[k].landing.Ref().CountAsLent(lent)
+	}
+}
+
+func (w *writeBack) download(k int) (err error) {
+	if u := &w.slices[k]; u.mode != Read {
+		// As bytes, since store makes a kernel's bools valid for Go.
+		u.arrived, err = w.copy(driver.DeviceToHost, view.Tensor(u.landing.Value), view.Tensor(u.onDevice.Value))
+	}
+	return err
+}
+
+// await leaves store nothing to wait for, also where a slice is pinned in place.
 func (w *writeBack) await(k int) error {
-	if w.uses[k].mode == Read {
+	u := &w.slices[k]
+	if u.mode == Read {
 		return nil
 	}
-	return w.landings[k].Wait()
+	if err := u.arrived.Wait(w.ctx); err != nil {
+		return err
+	}
+	return inside(&u.host).Await(w.ctx, mem.Overwrite, nil)
 }
 
+// store reads the landing as plain bytes, which are held, so that closing the device cannot stop it between two slices.
 func (w *writeBack) store(k int) error {
-	if w.uses[k].mode == Read {
+	u := &w.slices[k]
+	if u.mode == Read {
 		return nil
 	}
-	return view.Convert(w.uses[k].host, w.landings[k]) // unlike Copy, it makes a kernel's bools valid for Go
+	results := temporary{hostBytes(u.landing.Ref().Bytes())}
+	return view.Copy(u.host, results.like(u.host))
 }
 
 func (w *writeBack) free() {
-	for _, buffer := range w.owned {
-		_ = buffer.Free() // it fails only if the device was closed meanwhile
+	for k := range w.slices {
+		w.slices[k].onDevice.close()
+		w.slices[k].landing.close()
 	}
 }

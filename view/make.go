@@ -60,7 +60,7 @@ func (t *Tensor) allocate(a Allocator, dt dtype.DType, dims []int, zeroed bool) 
 	if r.Size() < size || r.IsReadOnly() {
 		err = errors.Join(t.value().CheckWritable(), t.value().Bind(*r, dt))
 	} else if zeroed {
-		err = tensor.SetBytes(r, size, 0)
+		err = tensor.ZeroNew(a, r, size)
 	}
 	if err != nil {
 		_ = r.Free() // it fails only if the allocator was closed meanwhile, which err says

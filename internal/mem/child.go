@@ -55,7 +55,13 @@ func (r Ref) child(alias bool) (Ref, error) {
 		_ = c.End(gen, Freed) // nobody else knows of it
 		return Ref{}, b.stale()
 	}
+	var room [4]Fence
+	inherited := r.Ledger().appendInherited(room[:0])
 	r.block, r.gen, r.flags = &c.Block, gen, r.flags&^borrowed
+	if !alias && len(inherited) > 0 && r.Hold() == nil {
+		r.Inherit(r.size, inherited)
+		r.Drop()
+	}
 	return r, nil
 }
 

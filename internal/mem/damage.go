@@ -17,6 +17,13 @@ type damage struct {
 	err  error
 }
 
+// CheckDamage fails if an access to r would see damage. The caller holds r.
+func (r *Ref) CheckDamage(a *Access) error {
+	var room [16]Fence
+	_, err := r.conflicts(a, room[:0])
+	return err
+}
+
 // checkDamage fails if a would see damage. b is locked.
 func (b *Block) checkDamage(a *Access) error {
 	if a.Mode == Overwrite || a.IgnoreDamage {

@@ -42,23 +42,30 @@ func (r *Ref) Drop() {
 // Lend is Hold for an outside consumer, whose code may run for any time, so that nothing waits for it. Return ends it.
 func (r *Ref) Lend() error {
 	err := r.Hold()
-	if err == nil && r.block != nil {
-		r.block.countLent(1)
+	if err == nil {
+		r.CountAsLent(true)
 	}
 	return err
 }
 
 // Return ends a Lend. direct is as for Owner.Reclaim.
 func (r *Ref) Return(direct bool) {
-	if r.block != nil {
-		r.block.countLent(-1)
+	if r.CountAsLent(false); r.block != nil {
 		r.block.drop(direct)
 	}
 }
 
-func (b *Block) countLent(change int32) {
+// CountAsLent turns the caller's Hold into a Lend, or back.
+func (r *Ref) CountAsLent(lent bool) {
+	if r.block == nil {
+		return
+	}
+	change := int32(-1)
+	if lent {
+		change = 1
+	}
 	race.Hide()
-	b.lent.Add(change)
+	r.block.lent.Add(change)
 	race.Show()
 }
 

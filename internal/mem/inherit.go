@@ -41,13 +41,15 @@ func (r *Ref) AwaitInherited(ctx context.Context) error {
 	if r.block == nil || r.Location() != Device {
 		return nil
 	}
-	b := r.Ledger()
-	if b.state.Load()&busy == 0 {
-		return nil
-	}
 	var room [4]Fence
+	return waitAll(ctx, r.Ledger().appendInherited(room[:0]))
+}
+
+func (b *Block) appendInherited(fences []Fence) []Fence {
+	if b.state.Load()&busy == 0 {
+		return fences
+	}
 	b.mu.Lock()
-	fences := append(room[:0], b.inherited...)
-	b.mu.Unlock()
-	return waitAll(ctx, fences)
+	defer b.mu.Unlock()
+	return append(fences, b.inherited...)
 }

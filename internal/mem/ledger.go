@@ -91,16 +91,22 @@ func (b *Block) conflicts(a *Access, own *Timeline, fences []Fence) ([]Fence, er
 // Await waits for the work that conflicts with an access to r by the host.
 func (r *Ref) Await(ctx context.Context, a *Access) error {
 	var room [16]Fence
-	fences, err := a.Conflicts(nil, room[:0])
+	fences, err := r.conflicts(a, room[:0])
+	if err != nil {
+		return err
+	}
+	return waitAll(ctx, fences)
+}
+
+// conflicts is Conflicts for the host, whose memory may be pinned in place.
+func (r *Ref) conflicts(a *Access, fences []Fence) ([]Fence, error) {
+	fences, err := a.Conflicts(nil, fences)
 	for _, p := range r.pinnedInPlace(a) {
 		if err == nil {
 			fences, err = p.block.conflicts(a, nil, fences)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return waitAll(ctx, fences)
+	return fences, err
 }
 
 // Queued records that the work at a fence makes the access. The caller holds the block, and calls in the order of the

@@ -165,7 +165,7 @@ func (t *Task) Split(in, out *Task, convertFirst bool) {
 	in.Plan.Dst, in.DstIndex, out.Plan.Src, out.SrcIndex = 0, nil, 0, nil
 	for k, stride := t.Plan.Rank-1, 1; k >= 0; k-- {
 		a := &in.Plan.Axes[k]
-		if a.Src == 0 && !in.To.IsPacked() && (k != in.ScaleAxis || len(in.Scale) <= 1) {
+		if t.IsRepeat(k, convertFirst) {
 			in.Narrow(k, 0, 1)
 			continue
 		}
@@ -174,6 +174,14 @@ func (t *Task) Split(in, out *Task, convertFirst bool) {
 	}
 	in.Normalize()
 	out.Normalize()
+}
+
+// IsRepeat reports whether Split puts just one step of a loop in its buffer.
+func (t *Task) IsRepeat(axis int, convertFirst bool) bool {
+	if convertFirst {
+		return t.Plan.Axes[axis].Src == 0 && !t.To.IsPacked() && (axis != t.ScaleAxis || len(t.Scale) <= 1)
+	}
+	return t.Plan.Axes[axis].Src == 0 && !t.From.IsPacked()
 }
 
 // SourceSpan returns the range of source positions that t reads, gaps included.

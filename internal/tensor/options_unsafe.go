@@ -117,12 +117,6 @@ func Parse[O ~optionFields](o Options, options []O) (Options, error) {
 	return o, nil
 }
 
-// Add applies one option.
-func (o *Options) Add(option *Option) (err error) {
-	*o, err = Parse(*o, []Option{*option})
-	return err
-}
-
 // Context is what ends the call's waits.
 //
 // Escape analysis does not tell a struct's fields apart, so using the context would move the caller's lists to the heap

@@ -1,0 +1,203 @@
+package hostdev
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/internal/devcopy"
+	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/hostcopy"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/internal/stream"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// job is two buffers between which tasks are run on a stream. Whoever makes it holds them, and has checked the source for damage.
+type job struct {
+	ctx      context.Context
+	stream   *Stream
+	dst, src operand
+	overlap  bool
+}
+
+// operand is a buffer of a job. Tasks say which of its elements are used.
+type operand struct {
+	tensor.Value
+	pinned bool    // it is host memory that the driver can reach
+	peer   uintptr // the context of its device, if that is not the stream's
+}
+
+func (o *operand) onDevice() bool { return o.Ref().Location() == mem.Device }
+
+// outcome is what a route has done, also if it failed.
+type outcome struct {
+	wrote bool      // the destination may have changed
+	last  mem.Fence // after the work that is still to arrive
+}
+
+// add counts in the outcome of a later step, and passes on its error.
+func (o *outcome) add(step outcome, err error) error {
+	if o.wrote = o.wrote || step.wrote; step.last.Timeline != nil {
+		o.last = step.last
+	}
+	return err
+}
+
+// between returns the same call's job for other buffers, which do not overlap.
+func (j *job) between(dst, src *operand) job {
+	return job{ctx: j.ctx, stream: j.stream, dst: *dst, src: *src}
+}
+
+func (j *job) direction() driver.Direction {
+	switch {
+	case !j.src.onDevice():
+		return driver.HostToDevice
+	case !j.dst.onDevice():
+		return driver.DeviceToHost
+	}
+	return driver.DeviceToDevice
+}
+
+func (j *job) facts() facts {
+	d := j.stream.device
+	info := d.streams.Context().Info()
+	_, unavailable := d.kernels.Status()
+	return facts{
+		direction: j.direction(), pinned: j.dst.pinned || j.src.pinned, overlap: j.overlap,
+		peer: j.dst.peer|j.src.peer != 0, peerDst: j.dst.peer != 0,
+		kernels: unavailable == nil, hostAccess: info.HostAccess, batch: j.stream.canBatch(),
+		maxPitch: info.MaxPitch,
+	}
+}
+
+// errValueRefused is a kernel's finding that a value does not fit. The CPU then finds out which.
+var errValueRefused = errors.New("a value does not fit")
+
+// run carries out a task that is not empty, by the cheapest route that works.
+func (j *job) run(task *plan.Task) (outcome, error) {
+	t := *task
+	t.Normalize()
+	f := j.facts()
+	if f.direction == driver.HostToDevice && hostcopy.CanFail(&t) {
+		if err := j.checkOnHost(&t); err != nil {
+			return outcome{}, err
+		}
+	}
+	r := chooseRoute(&t, f)
+	done, err := j.follow(r, &t, f)
+	if err == nil || done.wrote {
+		return done, err
+	}
+	noRoom := errors.Is(err, arena.ErrNoMemory)
+	switch {
+	case r.needsKernels() && (noRoom || errors.Is(err, devcopy.ErrUnavailable) || errors.Is(err, errValueRefused)):
+		f.kernels = false
+		return j.follow(chooseRoute(&t, f), &t, f)
+	case noRoom && f.direction == driver.DeviceToDevice && !f.overlap && !t.Converts(): // a temporary would only have saved calls
+		return j.runOnEngine(&t, f)
+	}
+	return done, err
+}
+
+func (j *job) follow(r route, t *plan.Task, f facts) (outcome, error) {
+	if observe := j.stream.observeRoute; observe != nil {
+		observe(r)
+	}
+	if r.needsKernels() {
+		if err := j.stream.device.kernels.Load(j.ctx); err != nil {
+			return outcome{}, err
+		}
+	}
+	checks := f.direction != driver.HostToDevice && hostcopy.CanFail(t)
+	if checks && (r.way == byKernel || r.convertOnDevice) {
+		if err := j.checkOnDevice(t); err != nil {
+			return outcome{}, err
+		}
+	}
+	switch r.way {
+	case byKernel:
+		return j.runKernel(t)
+	case byChunks:
+		return j.runInChunks(r, t, f)
+	case viaDevice:
+		return j.runViaDevice(t)
+	case viaHost:
+		return j.runViaHost(t)
+	case byEngine:
+	}
+	return j.runOnEngine(t, f)
+}
+
+// checkOnHost fails if a value of the source, which is on the host, does not fit.
+func (j *job) checkOnHost(t *plan.Task) error {
+	if err := j.awaitSource(t); err != nil {
+		return err
+	}
+	return j.src.CheckValues(j.ctx, t)
+}
+
+// awaitSource waits until the CPU may read t's source.
+func (j *job) awaitSource(t *plan.Task) error {
+	if j.src.Ref().Quiet() {
+		return nil
+	}
+	var a mem.Access
+	reading(&a, &j.src, t)
+	return j.src.Ref().Await(j.ctx, &a)
+}
+
+// awaitDestination waits until the CPU may write t's destination.
+func (j *job) awaitDestination(t *plan.Task) error {
+	if j.dst.Ref().Quiet() {
+		return nil
+	}
+	var a mem.Access
+	writing(&a, &j.dst, t)
+	return j.dst.Ref().Await(j.ctx, &a)
+}
+
+// writing sets a to t's writes of dst.
+func writing(a *mem.Access, dst *operand, t *plan.Task) {
+	setAccess(a, dst.Ref(), &t.Plan, t.To.Bits(), mem.Part{Axis: t.PickAxis, Indices: t.DstIndex}, mem.Overwrite)
+}
+
+// reading sets a to t's reads of src.
+func reading(a *mem.Access, src *operand, t *plan.Task) {
+	p := t.Plan
+	p.Swap()
+	setAccess(a, src.Ref(), &p, t.From.Bits(), mem.Part{Axis: t.PickAxis, Indices: t.SrcIndex}, mem.Read)
+	a.IgnoreDamage = true
+}
+
+// setAccess describes the destination side of p.
+func setAccess(a *mem.Access, r *mem.Ref, p *plan.Plan, bits int, part mem.Part, mode mem.Mode) {
+	var dims, strides [plan.MaxRank]int
+	for k, axis := range p.Axes[:p.Rank] {
+		dims[k], strides[k] = axis.Len, axis.Dst
+	}
+	if part.Indices != nil {
+		dims[part.Axis] = slices.Max(part.Indices) + 1
+	}
+	l, err := shape.Strided(p.Dst, dims[:p.Rank], strides[:p.Rank])
+	if err != nil { // too many elements to count, as huge picks of a broadcast may have: the whole buffer stands for them
+		a.SetDense(r, 0, r.Size(), min(mode, mem.Write))
+		return
+	}
+	a.Set(r, &l, bits, &part, mode)
+}
+
+// op is an operation that is making its driver calls.
+type op struct {
+	*stream.Op
+	stream *Stream
+}
+
+// submit queues one operation, which writes a copy's destination.
+func (s *Stream) submit(ctx context.Context, uses []mem.Access, calls func(op) error) (outcome, error) {
+	at, err := s.queue.Submit(ctx, uses, func(o *stream.Op) error { return calls(op{o, s}) })
+	return outcome{at.Timeline != nil, at}, err
+}

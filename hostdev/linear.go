@@ -1,0 +1,133 @@
+package hostdev
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/stream"
+	"github.com/tensormem/tensormem/internal/tensor"
+)
+
+// holdLinear reports whether a copy is the usual one, which needs no plan: a single run between the stream's device and pinned
+// memory, or within the device. If so it holds both sides. Whatever is wrong with a copy, the answer is false.
+func (s *Stream) holdLinear(direction driver.Direction, dst, src *tensor.Value) bool {
+	if !tensor.IsPlainRun(dst, src) || dst.DType() == dtype.Bool && direction == driver.DeviceToHost || dst.Ref().Hold() != nil {
+		return false
+	}
+	if src.Ref().Hold() == nil {
+		to, from := mem.Device, mem.Device
+		switch direction {
+		case driver.HostToDevice:
+			from = mem.Pinned
+		case driver.DeviceToHost:
+			to = mem.Pinned
+		case driver.DeviceToDevice:
+		}
+		if s.device.reaches(dst, to) && s.device.reaches(src, from) && (to != from || !tensor.Overlap(dst, src)) {
+			return true
+		}
+		src.Ref().Drop()
+	}
+	dst.Ref().Drop()
+	return false
+}
+
+// copyLinear queues a copy that holdLinear has accepted, and drops its holds.
+func (s *Stream) copyLinear(ctx context.Context, direction driver.Direction, dst, src *tensor.Value) (outcome, error) {
+	var uses [2]mem.Access
+	dst.Access(&uses[0], mem.Overwrite, nil)
+	src.Access(&uses[1], mem.Read, nil)
+	c := linearCopy(direction, uses[0].Lo, uses[1].Lo, int(uses[0].Hi-uses[0].Lo))
+	done, err := s.submit(ctx, uses[:], func(o op) error { return o.copyBox(&c) })
+	if done.wrote {
+		dst.Settle(err, nil)
+	}
+	dst.Ref().Drop()
+	src.Ref().Drop()
+	return done, err
+}
+
+// pair is one of several copies that are queued together. Its caller keeps it from one time to the next, so that none allocates.
+type pair struct {
+	dst    tensor.Value
+	src    tensor.Padded
+	linear bool
+}
+
+// copyAll queues uploads or downloads whose destinations do not overlap. The linear ones share one operation, and one driver call
+// where the driver has batches. The others go one by one, first.
+//
+// Every pair is checked before any is queued. With an error comes the index of the pair that caused it, or -1.
+func (s *Stream) copyAll(ctx context.Context, direction driver.Direction, pairs []pair) (done outcome, culprit int, err error) {
+	options, held, linear := tensor.OptionsWith(ctx), 0, 0
+	defer func() {
+		for k := range pairs[:held] {
+			pairs[k].dst.Ref().Drop()
+			pairs[k].src.Valid().Ref().Drop()
+		}
+	}()
+	for ; held < len(pairs); held++ {
+		p := &pairs[held]
+		if p.linear = s.holdLinear(direction, &p.dst, p.src.Valid()); p.linear {
+			linear++
+			continue
+		}
+		var c copying
+		if err := c.open(s, direction, &p.dst, &p.src, &options); err != nil {
+			return done, held, err
+		}
+		c.checked.Release()
+	}
+	for k := range pairs {
+		if p := &pairs[k]; !p.linear {
+			if err := done.add(s.copyPlanned(direction, &p.dst, &p.src, &options)); err != nil {
+				return done, k, err
+			}
+		}
+	}
+	if linear == 0 {
+		return done, -1, s.queue.Usable()
+	}
+	err = done.add(s.copyAllLinear(ctx, direction, pairs))
+	if refused, ok := errors.AsType[*stream.UseError](err); ok {
+		return done, refused.Index / 2, err
+	}
+	return done, -1, err
+}
+
+var useLists = sync.Pool{New: func() any { return new([]mem.Access) }}
+
+// copyAllLinear is one operation, with two uses for each pair. Those of a pair that is not linear are empty.
+func (s *Stream) copyAllLinear(ctx context.Context, direction driver.Direction, pairs []pair) (outcome, error) {
+	list := useLists.Get().(*[]mem.Access)
+	defer useLists.Put(list)
+	uses := slices.Grow((*list)[:0], 2*len(pairs))[:2*len(pairs)]
+	*list = uses
+	defer clear(uses)
+	for k := range pairs {
+		if p := &pairs[k]; p.linear {
+			p.dst.Access(&uses[2*k], mem.Overwrite, nil)
+			p.src.Valid().Access(&uses[2*k+1], mem.Read, nil)
+		}
+	}
+	done, err := s.submit(ctx, uses, func(o op) error {
+		o.startBatch()
+		for k := 0; k < len(uses); k += 2 {
+			if to, from := &uses[k], &uses[k+1]; !to.Empty() {
+				o.addToBatch(new(linearCopy(direction, to.Lo, from.Lo, int(to.Hi-to.Lo))))
+			}
+		}
+		return o.sendBatch(direction)
+	})
+	for k := range pairs {
+		if done.wrote && pairs[k].linear {
+			pairs[k].dst.Settle(err, nil)
+		}
+	}
+	return done, err
+}

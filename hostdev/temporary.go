@@ -1,0 +1,75 @@
+package hostdev
+
+import (
+	"context"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/budget"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/plan"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+	"github.com/tensormem/tensormem/view"
+)
+
+// temporary is bytes that one call uses. They are held, since closing the device on another goroutine would free them. The zero
+// value has none, and can be closed.
+type temporary struct{ operand }
+
+// openOnDevice takes memory that the stream reuses in its own order.
+func (t *temporary) openOnDevice(ctx context.Context, s *Stream, size int) error {
+	b, err := s.allocateTemporary(ctx, size)
+	return t.hold(b, s.device.memory, err)
+}
+
+// openStaging takes pinned memory.
+func (t *temporary) openStaging(ctx context.Context, d *Device, size int) error {
+	t.pinned = true
+	b, err := budget.Allocate(ctx, d.staging, size, budget.Use{})
+	return t.hold(b, d.staging, err)
+}
+
+// pinnedTemporaries is the most bytes that one call keeps in staging as a whole, so that staging stays bounded.
+const pinnedTemporaries = 16 << 20
+
+// openOnHost takes staging if size is within room, and otherwise memory of the Go heap.
+func (t *temporary) openOnHost(ctx context.Context, d *Device, size, room int) error {
+	if size <= room {
+		return t.openStaging(ctx, d, size)
+	}
+	return t.hold(view.Buffer(tensor.Unmanaged(make([]byte, size))), nil, nil)
+}
+
+func (t *temporary) hold(b view.Buffer, from view.Allocator, err error) error {
+	r := mem.Ref(b)
+	if err == nil {
+		err = r.Hold()
+	}
+	if err == nil {
+		mem.Report(r, r.Size(), from)
+		t.BindDense(&r, dtype.U8)
+		err = t.Layout().SetDense(0, r.Size())
+	}
+	return err
+}
+
+// like returns the bytes as a dense tensor with the dtype and shape of another, whose size they have. Its Free does nothing.
+func (t *temporary) like(other view.Tensor) (dense view.Tensor) {
+	v := inside(&dense)
+	*v.Layout() = shape.Dense(other.Shape())
+	v.BindDense(new(t.Ref().Borrow(0, t.Ref().Size())), other.DType())
+	return dense
+}
+
+// close lets the memory be reused once the operations that use it have finished.
+func (t *temporary) close() {
+	t.Ref().Drop()
+	_ = t.Ref().Free() // it fails only if the device was closed meanwhile
+	*t.Ref() = mem.Ref{}
+}
+
+// bufferSize is the bytes of the dense buffer that the first half of a split task writes.
+func bufferSize(in *plan.Task) int {
+	size, _ := in.To.Size(in.Plan.Len())
+	return size
+}

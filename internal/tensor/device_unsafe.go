@@ -1,0 +1,76 @@
+package tensor
+
+import (
+	"context"
+	"fmt"
+	"unsafe"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/shape"
+)
+
+// IsPlainRun reports whether src can be copied to dst as one run of whole bytes, provided that neither is stale.
+func IsPlainRun(dst, src *Value) bool {
+	return dst.dtype == src.dtype && dst.Plain() && dst.layout.Len() > 0 && !dst.ref.IsReadOnly() && sameAndContiguous(&dst.layout, &src.layout)
+}
+
+// OptionsWith returns the options of a plain copy whose waits end with ctx.
+func OptionsWith(ctx context.Context) Options { return Options{ctx: WithContext(ctx).ctx} }
+
+// ResultShape is the shape of a new tensor that a copy from src fills.
+func (o *Options) ResultShape(src *Padded) (shape.Shape, error) {
+	whole := src.Shape()
+	if o.pick.size == 0 {
+		return whole, nil
+	}
+	axis, err := whole.AxisIndex(o.pick.axis)
+	if err != nil {
+		return whole, fmt.Errorf("pick: %w", err)
+	}
+	var dims [shape.MaxRank]int
+	for k := range whole.Rank() {
+		dims[k] = whole.Dim(k)
+	}
+	dims[axis] = max(o.pick.first.n, o.pick.second.n)
+	return shape.New(dims[:whole.Rank()]...)
+}
+
+// LeaveZeros makes a tail that would be left as it is one of zeros, for a destination that is new.
+func (p *Padded) LeaveZeros() {
+	if p.tail == Leave {
+		p.tail = Zero
+	}
+}
+
+// BytesOf returns the bytes of an element, and zeros after them.
+func BytesOf[T dtype.Element](x T) [16]byte {
+	value := scalarOf(x)
+	return *(*[16]byte)(unsafe.Pointer(&value))
+}
+
+// ZeroHook makes the allocator that embeds it zero its own device memory, without either side exporting the means.
+type ZeroHook struct {
+	zero func(r mem.Ref, size int) error
+}
+
+// NewZeroHook returns a hook that has zero set the first size bytes of a buffer, which is held meanwhile.
+func NewZeroHook(zero func(r mem.Ref, size int) error) ZeroHook { return ZeroHook{zero} }
+
+func (h *ZeroHook) zeroHook() *ZeroHook { return h }
+
+// ZeroNew zeroes the first size bytes of a fresh buffer from an allocator, whose type this package cannot name.
+func ZeroNew[A any](from A, r *mem.Ref, size int) error {
+	if r.Location() != mem.Device || size == 0 {
+		return SetBytes(r, size, 0)
+	}
+	hooked, ok := any(from).(interface{ zeroHook() *ZeroHook })
+	if !ok {
+		return SetBytes(r, size, 0)
+	}
+	if err := r.Hold(); err != nil {
+		return err
+	}
+	defer r.Drop()
+	return hooked.zeroHook().zero(*r, size)
+}
