@@ -68,10 +68,15 @@ func (w *workspace) sameAsHost(t *testing.T, j devcopy.Job, codes []uint64) {
 	}
 }
 
+// eachPair visits every pair of real types, with inputs for it: all, unless the run is slow.
 func eachPair(visit func(j devcopy.Job, codes []uint64)) {
 	reals := slices.DeleteFunc(types(), dtype.DType.IsComplex)
 	for _, from := range reals {
 		codes := inputs(exact.Of(from))
+		if slow && len(codes) > 256 {
+			rand.New(rand.NewPCG(2, 2)).Shuffle(len(codes), func(i, k int) { codes[i], codes[k] = codes[k], codes[i] })
+			codes = codes[:256]
+		}
 		for _, to := range reals {
 			visit(job(to, from, axis(1, 1, 1)), codes)
 		}

@@ -3,6 +3,7 @@ package devcopy
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/driver"
@@ -126,10 +127,10 @@ func (d *Decoder) Decode(j *Job, l *driver.Launch, table []byte) {
 			j.PickAxis = k
 		}
 		if loop.picked && a.flags&flagPickDst != 0 {
-			j.DstIndex, axis.Dst = decodeOffsets(&d.dstIndex, table[n.dstList*entrySize:], loop.len, dstSize)
+			j.DstIndex, j.Plan.Dst, axis.Dst = decodeOffsets(&d.dstIndex, table[n.dstList*entrySize:], loop.len, dstSize)
 		}
 		if loop.picked && a.flags&flagPickSrc != 0 {
-			j.SrcIndex, axis.Src = decodeOffsets(&d.srcIndex, table[n.srcList*entrySize:], loop.len, srcSize)
+			j.SrcIndex, j.Plan.Src, axis.Src = decodeOffsets(&d.srcIndex, table[n.srcList*entrySize:], loop.len, srcSize)
 		}
 		if loop.channel != 0 {
 			j.ScaleAxis = k
@@ -146,21 +147,23 @@ func (d *Decoder) Decode(j *Job, l *driver.Launch, table []byte) {
 	}
 }
 
-// decodeOffsets reads count byte offsets into *list, as indices along the largest stride that they allow. That stride,
-// in elements of size bytes, gives the loop its place among the others.
-func decodeOffsets(list *[]int, table []byte, count, size int) (indices []int, stride int) {
+// decodeOffsets reads count byte offsets into *list, as indices from the least one on, along the largest stride that they
+// allow. That stride gives the loop its place among the others. least and stride are in elements of size bytes.
+func decodeOffsets(list *[]int, table []byte, count, size int) (indices []int, least, stride int) {
 	indices = (*list)[:0]
 	for k := range count {
-		offset := int(binary.LittleEndian.Uint64(table[k*entrySize:])) / size
-		indices = append(indices, offset)
-		for rest := abs(offset); rest != 0; {
+		indices = append(indices, int(binary.LittleEndian.Uint64(table[k*entrySize:]))/size)
+	}
+	least = slices.Min(indices)
+	for _, offset := range indices {
+		for rest := offset - least; rest != 0; {
 			stride, rest = rest, stride%rest
 		}
 	}
 	stride = max(stride, 1)
-	for k := range indices {
-		indices[k] /= stride
+	for k, offset := range indices {
+		indices[k] = (offset - least) / stride
 	}
 	*list = indices
-	return indices, stride
+	return indices, least, stride
 }

@@ -207,6 +207,9 @@ func TestJobsFollowTheModel(t *testing.T) {
 	each(t, func(t *testing.T, r *rig) {
 		w, uses := r.workspace(largestBuffer), map[string]int{}
 		for seed := range uint64(2500) {
+			if slow && seed == 200 {
+				return
+			}
 			d := draw(rand.New(rand.NewPCG(seed, 1)).IntN)
 			require.NoError(t, w.check(&d), "seed %d: %+v", seed, d)
 

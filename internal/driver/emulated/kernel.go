@@ -25,7 +25,9 @@ func (k *launch) run(dst, src place) error {
 	if err != nil {
 		return err
 	}
-	j.Plan.Dst, j.Plan.Src, written.Plan.Src = dstStart, srcStart, dstStart
+	j.Plan.Dst += dstStart
+	j.Plan.Src += srcStart
+	written.Plan.Src = j.Plan.Dst
 
 	to, from := dst.all(), src.all()
 	if race.Enabled && src.pinned() {
