@@ -4,7 +4,8 @@
 // A copy is cut into pieces, which goroutines take in the order of the file (parallel.go). A piece is cut into windows of
 // a bounded span, and each window is read in the way that is fastest for it (window.go):
 //
-//   - In the page cache: through the mapping, whose pages are then dropped from the process.
+//   - In the page cache: through the mapping, whose pages are then dropped from the process. A plain run goes by pread
+//     instead, where that is found to be faster (trial.go).
 //   - Not cached, in a large file: by direct I/O into a buffer.
 //   - Small, or anything else: by pread.
 package filecopy
@@ -34,7 +35,9 @@ type File struct {
 	// direct returns the file opened for direct I/O, or nil.
 	direct     func() *os.File
 	directUsed atomic.Bool  // direct has been called
-	directLeft atomic.Int64 // bytes that may still be read by direct I/O
+	directLeft atomic.Int64 // bytes that may still be read by direct I/O: one pass, so that a file in repeated use gets cached
+
+	trial trial
 }
 
 // version is what a write or a truncation changes, and a rename, chmod or unlink does not.
@@ -107,6 +110,7 @@ func (f *File) noteChange(now version) error {
 
 // Close unmaps and closes the file.
 func (f *File) Close() error {
+	largeBuffers.trim()
 	err := errors.Join(osmem.UnmapFile(f.bytes), f.file.Close())
 	if f.directUsed.Load() && f.direct() != nil {
 		err = errors.Join(err, f.direct().Close())

@@ -13,7 +13,7 @@ import (
 const (
 	// Bytes of a piece. One that must be read from storage is smaller, so that its buffer stays in a core's cache.
 	cachedPiece = 2 << 20
-	coldPiece   = 1 << 20
+	coldPiece   = 512 << 10
 	// leastSpan is the bytes of a file that repay a reader of their own.
 	leastSpan = 256 << 10
 

@@ -2,7 +2,6 @@ package filecopy
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/osmem"
@@ -11,9 +10,10 @@ import (
 
 // Sizes in bytes.
 const (
-	windowSpan = cachedPiece // the most of a file that a goroutine has mapped or buffered at once
-	smallSpan  = 128 << 10   // below which one pread is cheaper than asking about the cache and dropping pages
-	wideGap    = 8 << 10     // between rows, from which each row is a read of its own
+	windowSpan = cachedPiece                 // the most of a file that a goroutine has mapped at once
+	bufferSpan = largeBuffer - 2*directAlign // the most that it reads into a buffer, which leaves room to align both ends
+	smallSpan  = 128 << 10                   // below which one pread is cheaper than asking about the cache and dropping pages
+	wideGap    = 8 << 10                     // between rows, from which each row is a read of its own
 
 	// directFile is the smallest file that is read by direct I/O. A smaller one gains more from being cached for next time.
 	directFile = 64 << 20
@@ -21,26 +21,26 @@ const (
 	directAlign = 4 << 10
 )
 
-// buffer holds a window that has been widened to directAlign at both ends.
-type buffer [windowSpan + 2*directAlign]byte
-
-// buffers are page-aligned, as all large Go objects are. If one were not, direct I/O would fail and be given up.
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
 // reading is one goroutine's work on one piece.
 type reading struct {
 	*File
-	dst    pointer // nil to check the values, and copy nothing
-	src    pointer // in the mapping
-	buffer *buffer // taken when first needed
+	dst pointer // nil to check the values, and copy nothing
+	src pointer // in the mapping
+
+	// Buffers, taken when first needed.
+	small *[smallSpan]byte
+	large *osmem.Mapping
 }
 
 func (r *reading) run(piece *plan.Task) error {
 	t := *piece
 	t.Normalize()
 	err := r.windows(&t)
-	if r.buffer != nil {
-		buffers.Put(r.buffer)
+	if r.small != nil {
+		smallBuffers.Put(r.small)
+	}
+	if r.large != nil {
+		largeBuffers.put(r.large)
 	}
 	return err
 }
@@ -62,23 +62,34 @@ func (r *reading) use(src pointer, t *plan.Task) error {
 // windows cuts t until its span is bounded, and chooses how to read each part. It changes t.
 func (r *reading) windows(t *plan.Task) error {
 	lo, hi := r.span(t)
+	cached := hi-lo >= smallSpan && hi-lo <= windowSpan && r.cached(lo, hi, 3)
 	switch {
-	case hi-lo < smallSpan:
-		return r.rows(t, false)
-	case hi-lo > windowSpan:
-		var rest plan.Task
-		if !split(t, &rest, outermost(t, false), 1) {
+	case cached && r.isPlainRun(t) && hi-lo >= windowSpan/2:
+		return r.trial.run(hi-lo, func(pread bool) error {
+			if pread {
+				return r.rows(t, false)
+			}
 			return r.throughMapping(t, lo, hi)
-		}
-		if err := r.windows(t); err != nil {
-			return err
-		}
-		return r.windows(&rest)
-	case r.cached(lo, hi, 3):
+		})
+	case cached:
+		return r.throughMapping(t, lo, hi)
+	case hi-lo <= bufferSpan:
+		// A check leaves the file cached for the copy that follows it.
+		return r.rows(t, hi-lo >= smallSpan && r.dst != nil && r.seesCache())
+	}
+	var rest plan.Task
+	if !split(t, &rest, outermost(t, false), 1) {
 		return r.throughMapping(t, lo, hi)
 	}
-	// A check leaves the file cached for the copy that follows it.
-	return r.rows(t, r.dst != nil && r.seesCache())
+	if err := r.windows(t); err != nil {
+		return err
+	}
+	return r.windows(&rest)
+}
+
+// isPlainRun reports whether a read can put t's elements straight into the destination.
+func (r *reading) isPlainRun(t *plan.Task) bool {
+	return r.dst != nil && t.Plan.IsRun() && !t.Converts() && !t.Picks() && !t.To.IsPacked()
 }
 
 // cached reports whether the range from lo to hi is known to be in the page cache, judging by n of its pages, at least 2.
@@ -119,7 +130,7 @@ func (r *reading) rows(t *plan.Task, direct bool) error {
 		}
 	}
 	direct = direct && r.directLeft.Add(int64(lo-hi)) >= 0 && r.direct() != nil
-	if !direct && r.dst != nil && t.Plan.IsRun() && !t.Converts() && !t.Picks() && !t.To.IsPacked() {
+	if !direct && r.isPlainRun(t) {
 		return r.read(bytesAt(r.dst, t.Plan.Dst*t.To.Bits()/8, hi-lo), lo)
 	}
 	window, err := r.fill(lo, hi, direct)
@@ -130,19 +141,35 @@ func (r *reading) rows(t *plan.Task, direct bool) error {
 	return r.use(start(window), t)
 }
 
-// fill returns the file's bytes from lo to hi in the buffer.
+// fill returns the file's bytes from lo to hi in a buffer.
 func (r *reading) fill(lo, hi int, direct bool) ([]byte, error) {
-	if r.buffer == nil {
-		r.buffer = buffers.Get().(*buffer)
+	buffer, err := r.buffer(direct || hi-lo > smallSpan)
+	if err != nil {
+		return nil, err
 	}
 	if direct {
 		first := roundDown(lo, directAlign)
-		if n, _ := r.direct().ReadAt(r.buffer[:roundUp(hi, directAlign)-first], int64(first)); n >= hi-first {
-			return r.buffer[lo-first : hi-first], nil
+		if n, _ := r.direct().ReadAt(buffer[:roundUp(hi, directAlign)-first], int64(first)); n >= hi-first {
+			return buffer[lo-first : hi-first], nil
 		}
 		r.directLeft.Store(0) // some file systems allow the open and refuse the read
 	}
-	return r.buffer[:hi-lo], r.read(r.buffer[:hi-lo], lo)
+	return buffer[:hi-lo], r.read(buffer[:hi-lo], lo)
+}
+
+func (r *reading) buffer(large bool) (b []byte, err error) {
+	if !large {
+		if r.small == nil {
+			r.small = smallBuffers.Get().(*[smallSpan]byte)
+		}
+		return r.small[:], nil
+	}
+	if r.large == nil {
+		if r.large, err = largeBuffers.get(); err != nil {
+			return nil, err
+		}
+	}
+	return r.large.Bytes(), nil
 }
 
 func (f *File) read(b []byte, offset int) error {

@@ -51,8 +51,35 @@ func (r *rig) race(prepare func() error, contenders ...contender) ([]float64, er
 	return rates, nil
 }
 
+// cached measures twice, since the size of the writes that made a file decides how large its pages are in the cache.
 func (r *rig) cached() error {
-	fmt.Println("Cached file into host memory that exists")
+	fmt.Println("Cached file into host memory that exists, as Save wrote it")
+	if err := r.raceCached(); err != nil {
+		return err
+	}
+	fmt.Println("The same, written 4 KiB at a time")
+	if err := r.rewrite(4 << 10); err != nil {
+		return err
+	}
+	return r.raceCached()
+}
+
+func (r *rig) rewrite(block int) error {
+	old, err := os.Open(r.path)
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	fresh, err := os.Create(r.path + ".new")
+	if err != nil {
+		return err
+	}
+	// The wrappers keep CopyBuffer from leaving the copy to the system.
+	_, err = io.CopyBuffer(struct{ io.Writer }{fresh}, struct{ io.Reader }{old}, make([]byte, block))
+	return errors.Join(err, fresh.Sync(), fresh.Close(), os.Rename(fresh.Name(), r.path))
+}
+
+func (r *rig) raceCached() error {
 	contenders := []contender{{"Open, Load and Close", r.load}, r.plainRead(false, 16, 2<<20)}
 	if r.python != "" {
 		official, stop, err := r.startOfficial()
@@ -62,7 +89,10 @@ func (r *rig) cached() error {
 		defer stop()
 		contenders = append(contenders, official)
 	}
-	rates, err := r.race(func() error { return nil }, contenders...)
+	rates, err := r.race(func() error {
+		time.Sleep(250 * time.Millisecond) // PyTorch's threads spin for a while after its turn
+		return nil
+	}, contenders...)
 	if err == nil && r.python != "" {
 		fmt.Printf("  %.2f times as fast as the official package\n", rates[0]/rates[2])
 	}
