@@ -1,0 +1,160 @@
+package arena
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/internal/growable"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/tensor"
+	"github.com/tensormem/tensormem/shape"
+	"github.com/tensormem/tensormem/view"
+)
+
+// Growable is a dense tensor whose first axis grows and shrinks while its address stays the same, as a KV cache needs. It reserves
+// addresses for its largest size, and has memory only for its present one, in steps of 64 KiB on the host and of the driver's
+// page, usually 2 MiB, on a device. That memory counts in its arena's limit and figures.
+//
+// A Growable is safe for concurrent use, and must not be copied. The zero value gives errors.
+type Growable struct {
+	buffer  *growable.Buffer
+	dtype   dtype.DType
+	maxDims []int
+	rowSize int // bytes for each step of the first axis
+
+	mu      sync.Mutex
+	current view.Tensor
+}
+
+// NewGrowable returns an empty tensor that can grow to maxDims along its first axis. To grow along another, put that axis first
+// here, and permute the views. Closing the arena closes it.
+//
+// The error matches [errors.ErrUnsupported] for pinned memory, for an arena with a [Source] of your own, and for a device whose
+// driver lacks virtual memory.
+func (a *Arena) NewGrowable(dt dtype.DType, maxDims ...int) (*Growable, error) {
+	if !a.made() {
+		return nil, errNotMade
+	}
+	g := &Growable{dtype: dt}
+	capacity, err := g.setShape(maxDims)
+	if err == nil {
+		g.buffer, err = a.reserveAddresses(capacity)
+	}
+	if err == nil {
+		_, err = g.Resize(0)
+	}
+	if err != nil {
+		return nil, a.failed(fmt.Sprintf("new growable %s%v", dt, maxDims), err)
+	}
+	return g, nil
+}
+
+// setShape returns the bytes of the largest size.
+func (g *Growable) setShape(maxDims []int) (capacity int, err error) {
+	largest, err := shape.New(maxDims...)
+	if err != nil {
+		return 0, err
+	}
+	if largest.Rank() == 0 {
+		return 0, fmt.Errorf("a scalar has no axis to grow along: %w", shape.ErrInvalid)
+	}
+	g.maxDims = largest.Dims()
+	if capacity, err = tensor.Sized(g.dtype, largest.Len()); err != nil || capacity == 0 {
+		return 0, err
+	}
+	if capacity > growable.MaxSize {
+		return 0, fmt.Errorf("%d bytes of addresses: %w", capacity, ErrTooLarge)
+	}
+	if row := largest.Len() / g.maxDims[0]; g.dtype.IsPacked() && row%2 != 0 {
+		return 0, fmt.Errorf("a step of the first axis has %d 4-bit elements, and must be whole bytes: %w", row, shape.ErrInvalid)
+	}
+	g.rowSize = capacity / g.maxDims[0]
+	return capacity, nil
+}
+
+// Len is the length of the first axis, as of the last resize.
+func (g *Growable) Len() int { return max(g.Tensor().Shape().Dim(0), 0) }
+
+// Cap is the largest length of the first axis.
+func (g *Growable) Cap() int {
+	if g == nil || g.buffer == nil {
+		return 0
+	}
+	return g.maxDims[0]
+}
+
+// Tensor returns what the last resize did, which makes a Growable an operand of copies. Free does nothing to it.
+func (g *Growable) Tensor() view.Tensor {
+	if g == nil {
+		return view.Tensor{}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.current
+}
+
+// Padded makes a Growable a source of copies.
+func (g *Growable) Padded() view.Padded { return g.Tensor().Padded() }
+
+// Resize sets the length of the first axis, and returns the whole tensor. The elements that remain keep their values and their
+// place in program order, and new ones are zero. After an error nothing has changed.
+//
+// Growing leaves earlier views as they are. Like [Arena.Allocate] it does not wait for live blocks to make room. It waits for the
+// work on what an earlier shrink dropped, and fails with [ErrNoMemory] while an outside hold from before that shrink lasts.
+//
+// Shrinking makes all earlier views stale, and waits for nothing that uses them: the memory goes back once its transfers, kernels
+// and holds have ended. As in [Arena.Trim], a driver may stall while it takes pages back.
+func (g *Growable) Resize(n int) (view.Tensor, error) {
+	return g.resize(context.Background(), n, false)
+}
+
+// ResizeContext is Resize that waits for room, as [Arena.AllocateContext] does. All its waits end with ctx.
+func (g *Growable) ResizeContext(ctx context.Context, n int) (view.Tensor, error) {
+	return g.resize(ctx, n, true)
+}
+
+var errNoGrowable = fmt.Errorf("the Growable is not from NewGrowable: %w", view.ErrInvalid)
+
+func (g *Growable) resize(ctx context.Context, n int, waitForRoom bool) (t view.Tensor, err error) {
+	switch err = tensor.CheckContext(ctx); {
+	case err != nil:
+	case g == nil || g.buffer == nil:
+		err = errNoGrowable
+	case n < 0 || n > g.Cap():
+		err = fmt.Errorf("the length must be from 0 to %d: %w", g.Cap(), shape.ErrRange)
+	default:
+		err = g.buffer.Resize(ctx, n*g.rowSize, waitForRoom, func(r mem.Ref) { t = g.publish(&r, n) })
+	}
+	if err != nil {
+		return view.Tensor{}, fmt.Errorf("arena: resize to %d: %w", n, err)
+	}
+	return t, nil
+}
+
+// publish makes the tensor of length n over r the current one.
+func (g *Growable) publish(r *mem.Ref, n int) view.Tensor {
+	var dims [shape.MaxRank]int
+	rank := copy(dims[:], g.maxDims)
+	dims[0] = n
+	var t tensor.Value
+	_ = t.Layout().SetDense(0, dims[:rank]...) // no larger than a shape that is valid
+	t.BindDense(r, g.dtype)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.current = view.Tensor(t)
+	return g.current
+}
+
+// Close makes the views stale, waits for their transfers, and gives back the memory and the addresses. What is held from outside
+// goes back when the hold ends. Closing again, or closing nil, does nothing.
+func (g *Growable) Close() error {
+	if g == nil || g.buffer == nil {
+		return nil
+	}
+	if err := g.buffer.Close(mem.Freed); err != nil {
+		return fmt.Errorf("arena: close growable: %w", err)
+	}
+	return nil
+}
