@@ -11,20 +11,21 @@
 //
 // # Exact extent
 //
-// A transfer moves a view's elements and nothing else, for any layout on either side. Pinned memory goes by one linear, 2D or
-// 3D copy where one will do. Anything else is staged: packed through a bounded amount of pinned memory, one chunk while the
-// last is on the bus.
+// A transfer moves a view's elements and nothing else, for any layout on either side. Pinned memory goes by one call of the copy
+// engine where one will do. Other layouts, picks and conversions are left to a few kernels of this library's, or are staged:
+// packed by the CPU through a bounded amount of pinned memory, one chunk while the last is on the bus.
 //
 // # Program order
 //
 // A program that uses only checked calls behaves as if each transfer had finished at its call. Conflicting transfers are
-// ordered across streams, host access waits for them, and freed memory is not reused until they end. Work that does not
-// conflict never waits. An Async call may wait only when it stages, and has then finished with the host's memory when it returns,
-// or when it makes a download's tail: see [DownloadAsync].
+// ordered across streams, host access waits for them, and freed memory is not touched by its next owner until they end. Work that
+// shares no element, or only reads, never waits. An Async call may wait only when it stages, and has then finished with the host's
+// memory when it returns; when it must check values before it converts them; or when it makes a download's tail: see
+// [DownloadAsync]. [view.WithContext] ends any of these waits.
 //
 // # Failure
 //
-// A refused call changes nothing. When the driver fails part way, the destination is unspecified, and reading it is an error
-// until it has been overwritten. After an error that matches [ErrLost], only a new process can use the device, and memory
-// that it may still touch is never reused.
+// A refused call changes nothing. When a copy fails or is cancelled part way, its error matches [view.ErrPartial], and reading
+// the destination's elements is an error until they have been overwritten. After an error that matches [ErrLost], only a new
+// process can use the device, and memory that it may still touch is never reused.
 package hostdev

@@ -17,12 +17,14 @@ func main() {
 	pin := view.Must(pinned.New(dev, arena.Options{}))
 
 	host := view.Must(view.New[float32](pin, 64, 128)) // once, for the largest batch
-	device := view.Must(view.Uninit[float32](dev, 64, 128))
+	defer func() { _ = host.Free() }()
 
 	batch := view.Must(host.Window(0, 3, 128)) // this request has 3 rows
 	batch.Set(42, 2, 0)
-	if err := hostdev.Upload(s, view.Must(device.Window(0, 3, 128)), batch); err != nil {
+	onDevice, err := hostdev.To[float32](s, dev, batch)
+	if err != nil {
 		panic(err)
 	}
+	defer func() { _ = onDevice.Free() }()
 	fmt.Println("sent", s.Stats().Uploaded, "of", host.Size(), "bytes") // sent 1536 of 32768 bytes
 }

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log"
@@ -51,14 +50,14 @@ func (r *runtime) double(y, x view.View[uint32]) error {
 	return r.compute.Run([]view.Tensor{x.Tensor()}, []view.Tensor{y.Tensor()}, func(l hostdev.Launch) error {
 		// On a GPU: cuLaunchKernel on l.Stream, with l.Reads[0] and l.Writes[0] as its arguments.
 		emulator := r.dev.Emulator()
-		in, inErr := emulator.Memory(l.Reads[0], x.Size())
-		out, outErr := emulator.Memory(l.Writes[0], y.Size())
+		in, inErr := hostdev.KernelView(emulator, x)
+		out, outErr := hostdev.KernelView(emulator, y)
 		if err := errors.Join(inErr, outErr); err != nil {
 			return err
 		}
 		return emulator.Kernel(l, func() {
-			for k := 0; k < len(in); k += 4 {
-				binary.NativeEndian.PutUint32(out[k:], 2*binary.NativeEndian.Uint32(in[k:]))
+			for k := range in.Len() {
+				out.Set(2*in.At(k), k)
 			}
 		})
 	})
