@@ -129,6 +129,9 @@ func (j *job) cancelled(chunk int) error {
 
 // upload packs one chunk while the driver sends those before it.
 func (j *job) upload(c *chunked, onDevice *operand, f facts) (done outcome, err error) {
+	if j.src.Ref().IsFile() && c.count > 1 {
+		return j.uploadFile(c, onDevice, f)
+	}
 	if c.cpu {
 		err = j.awaitSource(&c.whole)
 	}
@@ -136,13 +139,14 @@ func (j *job) upload(c *chunked, onDevice *operand, f facts) (done outcome, err 
 	for i := 0; i < c.count && err == nil; i++ {
 		if err = j.cancelled(i); err == nil {
 			c.piece(i, &piece)
-			err = done.add(j.uploadPiece(c, &piece, onDevice, f))
+			err = done.add(j.uploadPiece(c, &piece, onDevice, f, func() {}))
 		}
 	}
 	return done, err
 }
 
-func (j *job) uploadPiece(c *chunked, piece *plan.Task, onDevice *operand, f facts) (outcome, error) {
+// uploadPiece queues one chunk. If the CPU packs it, filled is called between that and the first driver call.
+func (j *job) uploadPiece(c *chunked, piece *plan.Task, onDevice *operand, f facts, filled func()) (outcome, error) {
 	var in, out plan.Task
 	piece.Split(&in, &out, c.convertFirst)
 	target, crossing := &j.dst, &out
@@ -153,6 +157,7 @@ func (j *job) uploadPiece(c *chunked, piece *plan.Task, onDevice *operand, f fac
 	var err error
 	if c.cpu {
 		sent, err = j.sendStaged(target, crossing, bufferSize(&in), f, func(chunk operand) error {
+			defer filled()
 			return j.src.Read(j.ctx, chunk.Ref().Pointer(), &in)
 		})
 	} else {

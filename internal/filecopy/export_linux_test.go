@@ -1,14 +1,12 @@
 package filecopy
 
 import (
-	"context"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
-const CopyReaders = copyReaders
+const ColdChunks = coldChunks
 
 var Start = start
 
@@ -25,11 +23,9 @@ func (f *File) Uncache(direct int64) error {
 
 func (f *File) Cut() error { return f.file.Truncate(0) }
 
-// Pieces cuts a task as Each does, but at any limit.
+// Pieces cuts a task as Run does, but at any limit.
 func Pieces(t plan.Task, limit int) (pieces []plan.Task) {
-	t.Normalize()
-	c := crew{ctx: context.Background(), limit: limit, left: []plan.Task{t}}
-	for c.next(&t, nil) {
+	for c := newCutter(&t, limit); c.take(&t); {
 		pieces = append(pieces, t)
 	}
 	return pieces

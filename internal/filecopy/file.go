@@ -1,7 +1,7 @@
 // Package filecopy copies elements out of a mapped file, in place of package hostcopy, whose loads would take one page
 // fault at a time and leave every page resident.
 //
-// A copy is cut into pieces, which goroutines take in the order of the file (parallel.go). A piece is cut into windows of
+// A copy is cut into pieces, which goroutines take in the order of the file (copy.go). A piece is cut into windows of
 // a bounded span, and each window is read in the way that is fastest for it (window.go):
 //
 //   - In the page cache: through the mapping, whose pages are then dropped from the process. A plain run goes by pread

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -137,27 +138,27 @@ func TestCheckReachesTheLastByte(t *testing.T) {
 	require.ErrorIs(t, f.Check(t.Context(), start(f.Bytes()), wholeFile(dtype.I8)), hostcopy.ErrRange)
 }
 
-func TestEachEndsEarlyAndGivesItsReadersBack(t *testing.T) {
+func TestOverlapEndsEarlyAndGivesItsReadersBack(t *testing.T) {
 	f := mapData(t, make([]byte, fileSize))
 	f.HideCache()
 	mine := errors.New("mine")
 	for _, want := range []error{mine, context.Canceled, hostcopy.ErrFault} {
 		ctx, cancel := context.WithCancel(t.Context())
 		var pieces atomic.Int32
-		err := f.Each(ctx, start(f.Bytes()), wholeFile(dtype.U8), func(piece *plan.Task) error {
+		err := f.Overlap(ctx, start(f.Bytes()), wholeFile(dtype.U8), math.MaxInt, func(*plan.Task) bool { return true }, func(*plan.Task) error {
 			pieces.Add(1)
 			switch {
 			case errors.Is(want, context.Canceled):
 				cancel()
 				return nil
 			case errors.Is(want, hostcopy.ErrFault):
-				return errors.Join(f.Cut(), f.RunPiece(start(make([]byte, fileSize)), start(f.Bytes()), piece))
+				return errors.Join(f.Cut(), f.Run(ctx, start(make([]byte, fileSize)), start(f.Bytes()), wholeFile(dtype.U8)))
 			}
 			return mine
 		})
 		cancel()
 		require.ErrorIs(t, err, want)
-		require.LessOrEqual(t, pieces.Load(), int32(filecopy.CopyReaders))
+		require.LessOrEqual(t, pieces.Load(), int32(filecopy.ColdChunks))
 		require.Zero(t, filecopy.Readers())
 	}
 }

@@ -72,3 +72,32 @@ func sourceBytes(t *plan.Task) (lo, hi int) {
 	bits := t.From.Bits()
 	return lo * bits / 8, (hi*bits + 7) / 8
 }
+
+// cutter hands out a task in pieces, in the order of the file.
+type cutter struct {
+	limit int         // elements of a piece
+	left  []plan.Task // a stack, with the next on top
+}
+
+func newCutter(t *plan.Task, limit int) *cutter {
+	c := &cutter{limit, []plan.Task{*t}}
+	c.left[0].Normalize()
+	return c
+}
+
+func (c *cutter) take(piece *plan.Task) bool {
+	if len(c.left) == 0 {
+		return false
+	}
+	*piece, c.left = c.left[len(c.left)-1], c.left[:len(c.left)-1]
+	var rest plan.Task
+	for piece.Plan.Len() > c.limit {
+		axis := outermost(piece, true)
+		step := piece.Plan.Len() / piece.Plan.Axes[axis].Len
+		if !split(piece, &rest, axis, max(c.limit/step, 1)) {
+			break
+		}
+		c.left = append(c.left, rest)
+	}
+	return true
+}

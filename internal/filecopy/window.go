@@ -1,6 +1,8 @@
 package filecopy
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/tensormem/tensormem/internal/hostcopy"
@@ -24,6 +26,7 @@ const (
 // reading is one goroutine's work on one piece.
 type reading struct {
 	*File
+	ctx context.Context
 	dst pointer // nil to check the values, and copy nothing
 	src pointer // in the mapping
 
@@ -32,8 +35,9 @@ type reading struct {
 	large *osmem.Mapping
 }
 
-func (r *reading) run(piece *plan.Task) error {
-	t := *piece
+// runPiece reads a piece on the calling goroutine.
+func (f *File) runPiece(ctx context.Context, dst, src pointer, piece *plan.Task) error {
+	r, t := reading{File: f, ctx: ctx, dst: dst, src: src}, *piece
 	t.Normalize()
 	err := r.windows(&t)
 	if r.small != nil {
@@ -81,7 +85,7 @@ func (r *reading) windows(t *plan.Task) error {
 	if !split(t, &rest, outermost(t, false), 1) {
 		return r.throughMapping(t, lo, hi)
 	}
-	if err := r.windows(t); err != nil {
+	if err := cmp.Or(r.windows(t), r.ctx.Err()); err != nil {
 		return err
 	}
 	return r.windows(&rest)
@@ -123,7 +127,7 @@ func (r *reading) rows(t *plan.Task, direct bool) error {
 		gap := outer/(t.Plan.Axes[axis].Len-1) - (hi - lo - outer)
 		var rest plan.Task
 		if gap >= wideGap && split(t, &rest, axis, 1) {
-			if err := r.rows(t, direct); err != nil {
+			if err := cmp.Or(r.rows(t, direct), r.ctx.Err()); err != nil {
 				return err
 			}
 			return r.rows(&rest, direct)

@@ -48,9 +48,13 @@ func replacePages(b []byte, prot int) error {
 	return err
 }
 
-// sysMapFile maps privately, which FUSE allows on mounts with direct I/O. Read-only pages are shared all the same.
+// sysMapFile prefers a shared mapping, since pinning a private one copies its pages. FUSE mounts with direct I/O refuse it.
 func sysMapFile(fd uintptr, size int) ([]byte, error) {
-	return mmap(int(fd), roundUp(size, PageSize), unix.PROT_READ, unix.MAP_PRIVATE)
+	b, err := mmap(int(fd), roundUp(size, PageSize), unix.PROT_READ, unix.MAP_SHARED)
+	if errors.Is(err, unix.ENODEV) {
+		return mmap(int(fd), roundUp(size, PageSize), unix.PROT_READ, unix.MAP_PRIVATE)
+	}
+	return b, err
 }
 
 func sysUnmap(b []byte) error { return unix.MunmapPtr(pointer(b), uintptr(len(b))) }

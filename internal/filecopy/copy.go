@@ -1,0 +1,70 @@
+package filecopy
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/tensormem/tensormem/internal/hostcopy"
+	"github.com/tensormem/tensormem/internal/plan"
+)
+
+const (
+	// Bytes of a piece. One that must be read from storage is smaller, so that its buffer stays in a core's cache.
+	cachedPiece = 2 << 20
+	coldPiece   = 512 << 10
+	// leastSpan is the bytes of a file that repay a reader of their own.
+	leastSpan = 256 << 10
+
+	copyReaders = 16 // goroutines that read from storage for one copy, the caller's included
+
+	// Chunks of an upload that are filled at once. Each is cut into pieces in its turn, and holds pinned memory meanwhile.
+	cachedChunks = 8
+	coldChunks   = 4
+)
+
+// Run is [hostcopy.Run] for a source in the file's mapping. It ends with ctx, between two reads, and verifies the file.
+func (f *File) Run(ctx context.Context, dst, src pointer, t *plan.Task) error {
+	if lo, hi := sourceBytes(t); hi-lo < smallSpan && t.Plan.Len() < smallSpan {
+		return f.verified(f.runPiece(ctx, dst, src, t))
+	}
+	bits, elements := max(t.To.Bits(), t.From.Bits()), t.Plan.Len()
+	limit, wanted := cachedPiece*8/bits, f.readersFor(src, t)
+	if wanted > 0 {
+		limit = max(min(coldPiece*8/bits, elements/wanted), 1)
+	}
+	c := &crew{ctx: ctx, take: newCutter(t, limit).take, work: func(piece *plan.Task) error { return f.runPiece(ctx, dst, src, piece) }}
+	pieces := (elements-1)/limit + 1
+	return f.verified(c.run(pieces, min(pieces, wanted)))
+}
+
+// Overlap runs the chunks of an upload of t, which call Run, several at once. It calls take, one goroutine at a time, for
+// each of count chunks, and then work. The goroutines have ended when it returns.
+func (f *File) Overlap(ctx context.Context, src pointer, t *plan.Task, count int, take func(*plan.Task) bool, work func(*plan.Task) error) error {
+	if err := f.Verify(); err != nil {
+		return err
+	}
+	c := &crew{ctx: ctx, take: take, work: work}
+	return c.run(min(count, cachedChunks), min(count, coldChunks, f.readersFor(src, t)))
+}
+
+// readersFor returns how many goroutines should read t from storage, or 0 if it is cached or too small to share.
+func (f *File) readersFor(src pointer, t *plan.Task) int {
+	lo, hi := sourceBytes(t)
+	n := min((hi-lo)/leastSpan, copyReaders)
+	if offset := f.offsetOf(src); n < 2 || f.cached(offset+lo, offset+hi, n) {
+		return 0
+	}
+	return n
+}
+
+// Check is [hostcopy.Check] for a source in the file's mapping. It also fails if ctx has ended or the file has changed,
+// so that a copy can be refused before it writes.
+func (f *File) Check(ctx context.Context, src pointer, t *plan.Task) error {
+	if err := ctx.Err(); err != nil || !hostcopy.CanFail(t) {
+		return f.verified(err)
+	}
+	return f.Run(ctx, nil, src, t)
+}
+
+// verified prefers a change of the file to the error that it may have caused.
+func (f *File) verified(err error) error { return cmp.Or(f.Verify(), err) }
