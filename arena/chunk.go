@@ -1,6 +1,7 @@
 package arena
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -93,7 +94,7 @@ func (s *Scope) freeSpare(size int) (outgrown int) {
 }
 
 // fetch gives back the spare chunks, none of which will do, and allocates one for a view of size bytes.
-func (s *Scope) fetch(size int) (chunk, error) {
+func (s *Scope) fetch(ctx context.Context, size int) (chunk, error) {
 	// Doubling the chunks that another scope would not take back bounds their sum.
 	ample := max(s.chunkSize(size), 2*s.freeSpare(size))
 	b, err := s.tryAllocate(ample)
@@ -101,7 +102,7 @@ func (s *Scope) fetch(size int) (chunk, error) {
 		if !errors.Is(err, ErrTooLarge) || ample > size {
 			s.giveBackUnused()
 		}
-		b, err = s.from.Allocate(size)
+		b, err = allocateFrom(ctx, s.from, size)
 	}
 	if err != nil {
 		return chunk{}, err

@@ -66,8 +66,8 @@ func scopeFailed(op string, err error) error {
 
 // Allocate implements [view.Allocator]. Most programs call [view.New] instead.
 func (s *Scope) Allocate(size int) (b view.Buffer, err error) {
-	if s == nil || size <= 0 || size > s.current.Size()-s.offset || s.current.Stale() {
-		if err := s.advance(size); err != nil {
+	if s.needsChunk(size) {
+		if err := s.advance(context.Background(), size); err != nil {
 			return view.Buffer{}, scopeFailed("allocate", err)
 		}
 	}
@@ -76,8 +76,12 @@ func (s *Scope) Allocate(size int) (b view.Buffer, err error) {
 	return b, nil
 }
 
+func (s *Scope) needsChunk(size int) bool {
+	return s == nil || size <= 0 || size > s.current.Size()-s.offset || s.current.Stale()
+}
+
 // advance makes current a live chunk with room for size bytes.
-func (s *Scope) advance(size int) error {
+func (s *Scope) advance(ctx context.Context, size int) error {
 	if err := s.check(); err != nil {
 		return err
 	}
@@ -91,7 +95,7 @@ func (s *Scope) advance(size int) error {
 	c, ok := s.reuse(size, s.chunkSize(size))
 	if !ok {
 		var err error
-		if c, err = s.fetch(size); err != nil {
+		if c, err = s.fetch(ctx, size); err != nil {
 			return err
 		}
 	}

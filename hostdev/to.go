@@ -69,6 +69,11 @@ func (s *Stream) copyToOwn(direction driver.Direction, dst *tensor.Value, src *t
 	return done.last.Wait(o.Context())
 }
 
-func allocate(_ context.Context, a view.Allocator, dt dtype.DType, dims ...int) (view.Tensor, error) {
+func allocate(ctx context.Context, a view.Allocator, dt dtype.DType, dims ...int) (t view.Tensor, err error) {
+	if known, err := inside(&t).AllocateCancellably(ctx, a, dt, dims, false); err != nil {
+		return view.Tensor{}, err
+	} else if known {
+		return t, nil
+	}
 	return view.UninitTensor(a, dt, dims...)
 }

@@ -65,3 +65,43 @@ func TestPickWaitsOnlyForItsRows(t *testing.T) {
 	resume()
 	assert.Equal(t, []float32{2, 3, 1, 1, 0, 1}, values(t, v))
 }
+
+// counted is a user's allocator that embeds an arena.
+type counted struct {
+	*arena.Arena
+	calls int
+}
+
+func (c *counted) Allocate(size int) (view.Buffer, error) {
+	c.calls++
+	return c.Arena.Allocate(size)
+}
+
+func TestAllocatingAResultCanBeCancelled(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "") // guard mode takes more room
+	const size = 1 << 20
+	dev := view.Must(hostdev.OpenEmulated())
+	defer dev.Close()
+	s, pin := view.Must(dev.NewStream()), view.Must(pinned.New(dev, arena.Options{Limit: size}))
+	busy, onDevice, src := view.Must(view.New[uint8](pin, size)), view.Must(view.New[uint8](dev, size)), vector(make([]uint8, size)...)
+	resume := dev.Emulator().Hold(s)
+	defer resume()
+	require.NoError(t, hostdev.UploadAsync(s, onDevice, busy))
+	refused(t, errOf(src.Clone(pin, view.WithContext(t.Context()))), arena.ErrNoMemory) // a context adds no wait for a live block
+	require.NoError(t, busy.Free())
+
+	scope := arena.NewScope(pin)
+	for _, a := range []view.Allocator{pin, scope} {
+		refused(t, errOf(src.Clone(a, ended())), context.Canceled)
+		assert.ErrorIs(t, errOf(hostdev.To[uint8](s, a, onDevice, ended())), context.Canceled)
+	}
+	resume()
+	require.NoError(t, errOf(src.Clone(scope, view.WithContext(t.Context()))))
+	require.NoError(t, scope.Close())
+
+	wrapper := &counted{Arena: newArena(t)}
+	for _, a := range []view.Allocator{wrapper, wrapper.Arena, arena.NewScope(wrapper.Arena)} {
+		assert.Equal(t, []float32{0, 1}, values(t, view.Must(counting(2).Clone(a, ended()))), "there is nothing to wait for")
+	}
+	assert.Equal(t, 1, wrapper.calls)
+}

@@ -1,7 +1,6 @@
 package view
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -54,20 +53,8 @@ func (t *Tensor) allocate(a Allocator, dt dtype.DType, dims []int, zeroed bool) 
 	if err != nil {
 		return t.refuse("allocate "+dt.String()+l.Shape().String(), err)
 	}
-	t.value().BindDense((*mem.Ref)(&buffer), dt)
-	t.value().OwnLastByte()
-	r := t.value().Ref()
-	if r.Size() < size || r.IsReadOnly() {
-		err = errors.Join(t.value().CheckWritable(), t.value().Bind(*r, dt))
-	} else if zeroed {
-		err = tensor.ZeroNew(a, r, size)
-	}
-	if err != nil {
-		_ = r.Free() // it fails only if the allocator was closed meanwhile, which err says
+	if err := t.value().Adopt((*mem.Ref)(&buffer), dt, size, zeroed, a); err != nil {
 		return t.refuse("allocate", err)
-	}
-	if mem.Observed() {
-		mem.Report(*r, size, a)
 	}
 	return nil
 }

@@ -40,7 +40,6 @@ func Affine(axis int, scale, offset []float32) Option {
 // NaN, and a value that the integer dtype still cannot hold, remain errors. Other conversions are unchanged.
 func TowardZero() Option { return Option(tensor.Truncating()) }
 
-
 var errOnlyContext = fmt.Errorf("this call takes no option but WithContext: %w", ErrInvalid)
 
 // parseContext returns the options of a call that neither converts nor picks.

@@ -78,8 +78,15 @@ func (p Padded) Clone(a Allocator, options ...Option) (t Tensor, err error) {
 		return t, failed("clone", err)
 	}
 	halfByte := p.DType().IsPacked() && p.Shape().Len()%2 == 1 // is left over, and no copy would write it
-	if err := t.allocate(a, p.DType(), p.Shape().Dims(), p.Tail() == PadLeave || halfByte); err != nil {
-		return t, err
+	zeroed := p.Tail() == PadLeave || halfByte
+	known, err := t.value().AllocateCancellably(o.Context(), a, p.DType(), p.Shape().Dims(), zeroed)
+	if err != nil {
+		return Tensor{}, failed("clone", err)
+	}
+	if !known {
+		if err := t.allocate(a, p.DType(), p.Shape().Dims(), zeroed); err != nil {
+			return t, err
+		}
 	}
 	if err := tensor.Copy(t.value(), p.value(), &o); err != nil {
 		_ = t.Free() // it fails only if a was closed meanwhile

@@ -71,29 +71,9 @@ func stacks(plane, pitch, rows int) bool { return plane%pitch == 0 && plane/pitc
 // Calls is the number of boxes.
 func (b *Boxes) Calls() int { return b.Loops.Len() }
 
-// SourceSpan returns the range of source positions that p reads, gaps included.
-func (p *Plan) SourceSpan() (lo, hi int) {
-	lo, hi = p.Src, p.Src+1
-	for _, a := range p.Axes[:p.Rank] {
-		reach := (a.Len - 1) * a.Src
-		lo, hi = lo+min(reach, 0), hi+max(reach, 0)
-	}
-	return lo, hi
-}
-
 // OrderBySource is Normalize with the roles exchanged: the source's strides fall, and are not negative.
 func (p *Plan) OrderBySource() {
 	p.Swap()
 	p.Normalize()
 	p.Swap()
-}
-
-// Repeats returns an axis of p along which the source stands still, or -1.
-func (p *Plan) Repeats() int {
-	for k, a := range p.Axes[:p.Rank] {
-		if a.Src == 0 {
-			return k
-		}
-	}
-	return -1
 }

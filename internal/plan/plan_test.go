@@ -96,13 +96,14 @@ func TestMakeGivesTheNormalForm(t *testing.T) {
 		require.Len(t, visited, p.Len())
 
 		bySource := func(a, b pair) int { return a.src - b.src }
-		lo, hi := p.SourceSpan()
+		lo, hi := (&plan.Task{Plan: *p}).SourceSpan()
 		require.Equal(t, []int{slices.MinFunc(visited, bySource).src, slices.MaxFunc(visited, bySource).src + 1}, []int{lo, hi})
 
 		p.OrderBySource()
 		requireSame(t, visited, pairs(p), p)
 		require.False(t, slices.ContainsFunc(p.Axes[:p.Rank], func(a plan.Axis) bool { return a.Src < 0 }))
-		require.LessOrEqual(t, p.Repeats(), 0, "a repeating axis goes outermost")
+		repeats := func(a plan.Axis) bool { return a.Src == 0 }
+		require.LessOrEqual(t, slices.IndexFunc(p.Axes[:p.Rank], repeats), 0, "a repeating axis goes outermost")
 	})
 }
 
@@ -162,48 +163,16 @@ func TestChunksAreBoundedAndInOrder(t *testing.T) {
 			p.OrderBySource()
 		}
 		limit := 1 + rng.IntN(p.Len()+2)
-		var piece plan.Plan
+		var piece plan.Task
 		var got []pair
-		c, count, largest := p.Chunks(limit), 0, 0
-		for ; c.Next(&piece); count++ {
-			got, largest = append(got, pairs(&piece)...), max(largest, piece.Len())
+		c, largest := p.Chunks(limit), 0
+		for i := range c.Count() {
+			(&plan.Task{Plan: *p}).Piece(&c, i, &piece)
+			got, largest = append(got, pairs(&piece.Plan)...), max(largest, piece.Plan.Len())
 		}
 		require.Equal(t, pairs(p), got)
-		require.Equal(t, []int{count, largest}, []int{c.Count(), c.Largest()})
+		require.Equal(t, largest, c.Largest())
 		require.LessOrEqual(t, largest, limit)
 		require.Greater(t, 2*largest, min(limit, p.Len()), "the pieces are needlessly small")
-		require.False(t, c.Next(&piece))
 	})
-}
-
-func TestSplitGoesThroughADenseBuffer(t *testing.T) {
-	eachPlan(t, func(rng *rand.Rand, p *plan.Plan) {
-		if rng.IntN(2) == 0 {
-			p.OrderBySource()
-		}
-		var in, out plan.Plan
-		p.Split(&in, &out)
-		requireNormal(t, &in)
-		requireNormal(t, &out)
-		var wantIn, wantOut []pair
-		for k, at := range pairs(p) {
-			wantIn, wantOut = append(wantIn, pair{k, at.src}), append(wantOut, pair{at.dst, k})
-		}
-		requireSame(t, wantIn, pairs(&in), p)
-		requireSame(t, wantOut, pairs(&out), p)
-	})
-}
-
-func TestHalve(t *testing.T) {
-	odd, rows, narrow := of(axis(5, 1, 1)), of(axis(3, 8, -4), axis(4, 1, 1)), of(axis(3, 6, 2), axis(2, 1, 1))
-	rows.Dst, rows.Src = 2, 8
-	for _, p := range []*plan.Plan{odd, rows, narrow} {
-		var want []pair
-		for _, at := range pairs(p) {
-			want = append(want, pair{at.dst / 2, at.src / 2})
-		}
-		p.Halve()
-		requireNormal(t, p)
-		require.Equal(t, slices.Compact(want), pairs(p))
-	}
 }

@@ -225,11 +225,7 @@ func (t *Task) Halve() bool {
 	if (odd|run.Len)&1 != 0 || run.Dst != 1 || run.Src != 1 || t.listed(p.Rank-1) {
 		return false
 	}
-	p.Dst, p.Src, run.Len = p.Dst/2, p.Src/2, run.Len/2
-	for k := range p.Axes[:p.Rank-1] {
-		p.Axes[k].Dst /= 2
-		p.Axes[k].Src /= 2
-	}
+	p.halve()
 	t.To, t.From = dtype.U8, dtype.U8
 	t.Normalize()
 	return true

@@ -19,7 +19,6 @@ func scalarOf[T dtype.Element](x T) (s scalar) {
 	return s
 }
 
-
 var scalars sync.Pool
 
 //go:norace
