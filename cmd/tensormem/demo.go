@@ -28,7 +28,7 @@ type demo struct {
 
 func defineDemo(flags *flag.FlagSet) action {
 	d := &demo{device: deviceFlag(flags, "GPU 0, or emulated on a machine that has none")}
-	flags.IntVar(&d.requests, "requests", 500, "`number` of requests to measure, after the warm-up")
+	flags.IntVar(&d.requests, "requests", 200, "`number` of requests to measure, after the warm-up")
 	flags.StringVar(&d.memprofile, "memprofile", "", "write a pprof profile of the tensors' memory to `file`")
 	return d.run
 }
@@ -128,11 +128,11 @@ func (p *pipeline) measure(requests int) (t tally, err error) {
 }
 
 func (t tally) print(w io.Writer, p *pipeline, info hostdev.Info) {
-	full := 2 * int64(t.requests) * int64(p.slots[0].in.Size())
+	full := int64(t.requests) * int64(2*p.slots[0].out.Size())
 	pinned := p.pinned.Stats()
-	field(w, "Requests", "%s of 1 to %d crops, %s crops in all, every byte verified",
+	field(w, "Requests", "%s of 1 to %d crops, %s crops in all, sent as uint8, received as normalised float32, every value verified",
 		humanize.Comma(int64(t.requests)), maxBatch, humanize.Comma(int64(t.crops)))
-	field(w, "Bytes moved", "%s; full-size buffers would have moved %s (%.1f times as much)",
+	field(w, "Bytes moved", "%s; full-size float32 buffers would have moved %s (%.1f times as much)",
 		size(t.moved), size(full), float64(full)/float64(t.moved))
 	field(w, "Peak pinned memory", "%s in use, %s reserved", size(pinned.Peak), size(pinned.PeakReserved))
 	// The total is seldom quite 0, since the runtime stocks its caches for each processor as goroutines happen to move.

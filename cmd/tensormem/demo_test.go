@@ -2,6 +2,7 @@ package main
 
 import (
 	"image"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -48,7 +49,7 @@ func TestGeneratedPictureByDefault(t *testing.T) {
 	p, err := newPipeline(dev, pictures)
 	require.NoError(t, err)
 	require.NoError(t, p.serve(1))
-	assert.EqualValues(t, 2*p.crops*channels*cropSide*cropSide, p.moved())
+	assert.EqualValues(t, (1+4)*p.crops*channels*cropSide*cropSide, p.moved())
 }
 
 func TestOnlyTheMeasuredRequestsCount(t *testing.T) {
@@ -57,16 +58,16 @@ func TestOnlyTheMeasuredRequestsCount(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, warmUp+5, p.served)
 	assert.LessOrEqual(t, got.crops, 5*maxBatch)
-	assert.EqualValues(t, 2*got.crops*channels*2*cropSide, got.moved)
+	assert.EqualValues(t, (1+4)*got.crops*channels*2*cropSide, got.moved)
 }
 
 func TestSummary(t *testing.T) {
 	_, p := emulatedPipeline(t, 16, 16)
 	var out strings.Builder
-	tally{requests: 1000, crops: 16000, moved: 2 * 16000 * 768, allocations: 1500, took: time.Second}.print(&out, p, hostdev.Info{})
+	tally{requests: 1000, crops: 16000, moved: 5 * 16000 * 768, allocations: 1500, took: time.Second}.print(&out, p, hostdev.Info{})
 	for _, want := range []string{
-		"23 MiB; full-size buffers would have moved 94 MiB (4.0 times", "192 KiB in use",
-		"1.5 per request once warm (1500 in all", "1000 requests/s, 16000 crops/s, 0.025 GB/s",
+		"59 MiB; full-size float32 buffers would have moved 375 MiB (6.4 times", "480 KiB in use",
+		"1.5 per request once warm (1500 in all", "1000 requests/s, 16000 crops/s, 0.061 GB/s",
 	} {
 		assert.Contains(t, out.String(), want)
 	}
@@ -85,14 +86,14 @@ func TestWarmRequestsDoNotAllocate(t *testing.T) {
 	assert.Zero(t, least)
 }
 
-func TestOneWrongByteIsNoticed(t *testing.T) {
+func TestOneWrongBitIsNoticed(t *testing.T) {
 	_, p := emulatedPipeline(t, 230, 5)
 	s := &p.slots[0]
 	s.request.choose(p.pictures[0], 7, p.random)
 	require.NoError(t, s.start())
-	data, err := s.request.window(s.out).Data()
+	data, err := window(&s.request, s.out).Data()
 	require.NoError(t, err)
-	data[len(data)-1]++
+	data[len(data)-1] = math.Nextafter32(data[len(data)-1], 9)
 	assert.EqualError(t, s.finish(), "noise: crop 7 of 7 came back wrong, in channel 2 of row 4")
 }
 
@@ -117,7 +118,7 @@ func TestMemprofile(t *testing.T) {
 		inUse[s.Label["memory"][0]] += s.Value[len(s.Value)-1]
 	}
 	const buffer = maxBatch * channels * 2 * cropSide
-	assert.Equal(t, map[string]int64{"pinned": 4 * buffer, "device": 2 * buffer}, inUse)
+	assert.Equal(t, map[string]int64{"pinned": 2 * (1 + 4) * buffer, "device": 2 * 4 * buffer}, inUse)
 }
 
 func TestMemprofileSparesPictures(t *testing.T) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
 	"math/rand/v2"
 
@@ -15,6 +14,22 @@ const (
 	maxBatch = 64
 	cropSide = 224
 )
+
+// ImageNet's normalisation, (x/255 - mean) / deviation, as a scale and an offset for each channel.
+var (
+	scale  = []float32{1 / (255 * 0.229), 1 / (255 * 0.224), 1 / (255 * 0.225)}
+	offset = []float32{-0.485 / 0.229, -0.456 / 0.224, -0.406 / 0.225}
+)
+
+// normalised is what each byte of each channel must become. It is worked out without the library.
+var normalised = func() (table [channels][256]float32) {
+	for c := range table {
+		for x := range table[c] {
+			table[c][x] = float32(float32(x)*scale[c]) + offset[c] // the conversion forbids a fused multiply-add
+		}
+	}
+	return table
+}()
 
 // request is a batch of crops from one picture. They are cropSide square, or as much of that as the picture has.
 type request struct {
@@ -33,8 +48,8 @@ func (r *request) choose(p *picture, n int, random *rand.Rand) {
 
 func cropOf(p *picture) (height, width int) { return min(cropSide, p.height), min(cropSide, p.width) }
 
-// window is the part of a full-size buffer that the request needs.
-func (r *request) window(buffer view.View[uint8]) view.View[uint8] {
+// window is the part of a full-size buffer that a request needs.
+func window[T uint8 | float32](r *request, buffer view.View[T]) view.View[T] {
 	return view.Must(buffer.Window(0, r.n, channels, r.height, r.width))
 }
 
@@ -50,12 +65,12 @@ func (r *request) pack(batch view.View[uint8]) error {
 	return nil
 }
 
-// verify compares a batch with the picture's reference, by index arithmetic of its own.
-func (r *request) verify(batch []uint8) error {
+// verify compares a batch with the picture's reference, normalised, by index arithmetic of its own.
+func (r *request) verify(batch []float32) error {
 	for k, at := range r.corners[:r.n] {
 		for c := range channels {
 			for y := at.y; y < at.y+r.height; y++ {
-				if !bytes.Equal(batch[:r.width], r.picture.row(c, y, at.x, r.width)) {
+				if !isNormalised(batch, r.picture.row(c, y, at.x, r.width), &normalised[c]) {
 					return fmt.Errorf("%s: crop %d of %d came back wrong, in channel %d of row %d", r.picture.name, k+1, r.n, c, y)
 				}
 				batch = batch[r.width:]
@@ -65,21 +80,32 @@ func (r *request) verify(batch []uint8) error {
 	return nil
 }
 
+func isNormalised(got []float32, pixels []uint8, table *[256]float32) bool {
+	got = got[:len(pixels)]
+	for k, x := range pixels {
+		if got[k] != table[x] {
+			return false
+		}
+	}
+	return true
+}
+
 // slot is the buffers of one request in flight, allocated once for the largest.
 type slot struct {
-	stream          *hostdev.Stream
-	in, device, out view.View[uint8]
-	request         request
-	busy            bool
+	stream      *hostdev.Stream
+	in          view.View[uint8]
+	device, out view.View[float32]
+	request     request
+	busy        bool
 }
 
 // start returns while the request is still on its way.
 func (s *slot) start() error {
-	in, device, out := s.request.window(s.in), s.request.window(s.device), s.request.window(s.out)
+	in, device, out := window(&s.request, s.in), window(&s.request, s.device), window(&s.request, s.out)
 	if err := s.request.pack(in); err != nil {
 		return err
 	}
-	if err := hostdev.UploadAsync(s.stream, device, in); err != nil {
+	if err := hostdev.UploadAsync(s.stream, device, in, hostdev.Convert, view.Affine(1, scale, offset)); err != nil {
 		return err
 	}
 	s.busy = true
@@ -91,7 +117,7 @@ func (s *slot) finish() error {
 		return nil
 	}
 	s.busy = false
-	batch, err := s.request.window(s.out).ConstData() // waits for the download
+	batch, err := window(&s.request, s.out).ConstData() // waits for the download
 	if err != nil {
 		return err
 	}
@@ -110,14 +136,14 @@ type pipeline struct {
 }
 
 func newPipeline(dev *hostdev.Device, pictures []*picture) (*pipeline, error) {
-	full := 0
+	full := 0 // elements, each a byte on the way in and four on the way out
 	for _, p := range pictures {
 		height, width := cropOf(p)
 		full = max(full, maxBatch*channels*height*width)
 	}
 	p := &pipeline{pictures: pictures, random: rand.New(rand.NewPCG(1, 2))}
 	var err error
-	if p.pinned, err = pinned.New(dev, arena.Options{Name: "demo", Reserve: int64(2 * len(p.slots) * full)}); err != nil {
+	if p.pinned, err = pinned.New(dev, arena.Options{Name: "demo", Reserve: int64(len(p.slots) * full * (1 + 4))}); err != nil {
 		return nil, err
 	}
 	for k := range p.slots {
@@ -128,10 +154,10 @@ func newPipeline(dev *hostdev.Device, pictures []*picture) (*pipeline, error) {
 		if s.in, err = view.Uninit[uint8](p.pinned, full); err != nil {
 			return nil, err
 		}
-		if s.device, err = view.Uninit[uint8](dev, full); err != nil {
+		if s.device, err = view.Uninit[float32](dev, full); err != nil {
 			return nil, err
 		}
-		if s.out, err = view.Uninit[uint8](p.pinned, full); err != nil {
+		if s.out, err = view.Uninit[float32](p.pinned, full); err != nil {
 			return nil, err
 		}
 	}
