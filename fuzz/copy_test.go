@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/dtype"
+	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 )
@@ -21,10 +22,8 @@ func FuzzCopy(f *testing.F) {
 		shared := to == from && tape.Pick(2) == 1
 		c := model.DrawCopy(tape.Pick)
 		filled := func(where view.Location, seed uint64) (view.Tensor, []byte) {
-			whole, data := view.Must(view.UninitTensor(r.memory[where], dtype.U8, c.BufferSize())), model.Noise(seed, c.BufferSize())
-			t.Cleanup(func() { require.NoError(t, whole.Free()) })
-			require.NoError(t, move(s, whole, bytesOf(data).Padded()))
-			return whole, data
+			data := model.Noise(seed, c.BufferSize())
+			return r.holding(t, where, data), data
 		}
 		dstWhole, dstData := filled(to, 1)
 		srcWhole, srcData := dstWhole, dstData
@@ -53,4 +52,46 @@ func FuzzCopy(f *testing.F) {
 			require.NoError(t, model.SameBytes(contents(t, s, srcWhole), srcData), "the source changed: %+v", c)
 		}
 	})
+}
+
+// FuzzCopyOptions is FuzzCopy with conversions, picks, scales and pad values, with the kernels on or off.
+func FuzzCopyOptions(f *testing.F) {
+	r := newRig(f)
+	s := r.streams[0]
+	onTapes(f, 160, func(t *testing.T, tape *model.Tape) {
+		to := model.One(tape.Pick, view.Host, view.Device, view.Pinned, view.Device)
+		from := model.One(tape.Pick, view.Host, view.Device, view.Pinned)
+		shared := to == from && tape.Pick(2) == 1
+		r.device.Emulator().SetKernels(tape.Pick(3) != 1)
+		c := model.DrawCopyWithOptions(tape.Pick)
+		srcData := model.Noise(2, c.BufferSize())
+		c.SetValues(srcData, uint64(tape.Pick(64)))
+		srcWhole := r.holding(t, from, srcData)
+		dstWhole, dstData := srcWhole, srcData
+		if !shared {
+			dstData = model.Noise(1, c.BufferSize())
+			dstWhole = r.holding(t, to, dstData)
+		}
+		dst, src, err := c.Operands(dstWhole.Buffer(), srcWhole.Buffer())
+		require.NoError(t, err)
+
+		options := c.List()
+		if c.Converts() || c.DType == dtype.Bool { // only a conversion makes bools on a device 0 or 1
+			options = append(options, hostdev.Convert)
+		}
+		want, refusal := c.Outcome(dstData, srcData)
+		require.NoError(t, model.Agree(move(s, dst, src, options...), refusal), "%s to %s: %+v", from, to, c)
+		require.NoError(t, model.SameBytes(contents(t, s, dstWhole), want), "%s to %s: %+v", from, to, c)
+		if !shared {
+			require.NoError(t, model.SameBytes(contents(t, s, srcWhole), srcData), "the source changed: %+v", c)
+		}
+	})
+}
+
+// holding returns a copy of data in a location, which is freed when the test ends.
+func (r *rig) holding(t *testing.T, where view.Location, data []byte) view.Tensor {
+	whole := view.Must(view.UninitTensor(r.memory[where], dtype.U8, len(data)))
+	t.Cleanup(func() { require.NoError(t, whole.Free()) })
+	require.NoError(t, move(r.streams[0], whole, bytesOf(data).Padded()))
+	return whole
 }

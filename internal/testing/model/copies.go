@@ -67,8 +67,17 @@ func (c Copy) BufferSize() int {
 	return max(c.Dst.Len()*c.dstType().Bits()/8, c.Src.Len()*c.width()) + 3*margin
 }
 
-// Moved is the bytes that may cross a bus, for a copy with no options.
-func (c Copy) Moved() int { return Count(c.Src.Dims) * c.width() }
+// Moved is the bytes that cross a bus, for a copy with no options. A broadcast crosses once.
+func (c Copy) Moved() int {
+	size := c.width()
+	for k, n := range c.Src.Dims {
+		if c.Src.Strides[k] == 0 {
+			n = min(n, 1)
+		}
+		size *= n
+	}
+	return size
+}
 
 // Operands returns the two sides over their buffers.
 func (c Copy) Operands(to, from view.Buffer) (dst view.Tensor, src view.Padded, err error) {
