@@ -190,6 +190,10 @@ func (b *Bindings) takeSides() []*side {
 
 // freeSides makes their views stale, and returns the unfinished work on host memory that the bindings allocated.
 func freeSides(sides []*side) (pending []mem.Fence) {
+	// Aliases go first. Sides from a scope share a block, and each look at its unfinished work would visit all of them.
+	for _, d := range sides {
+		_ = d.alias.Free() // it fails only if the memory has ended first
+	}
 	for _, d := range sides {
 		pending = d.free(pending)
 	}

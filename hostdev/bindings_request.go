@@ -126,10 +126,9 @@ func (r Request) SetOutput(name string, dims ...int) error {
 	if err := s.cut(&s.out, dims); err != nil {
 		return failed(fmt.Sprintf("set output %q", name), err)
 	}
-	if s.done&lentOut == 0 && !s.carriesOver() {
-		forgetDamage(&s.out.device)
+	if s.done = s.done&^downloaded | outputSet; s.done&produced != 0 {
+		s.markProduced() // only now is it known which elements the run has written
 	}
-	s.done = s.done&^downloaded | outputSet
 	return nil
 }
 
@@ -143,9 +142,11 @@ func (r Request) Device(name string) (view.Tensor, error) {
 	if err != nil {
 		return view.Tensor{}, failed("device tensor", err)
 	}
-	if s.done |= lentOut; s.role != In {
-		s.done, r.bindings.results = s.done|produced, true
+	if s.role != In && s.done&produced == 0 {
+		s.markProduced()
+		r.bindings.results = true
 	}
+	s.done |= lentOut
 	return s.result().device, nil
 }
 
@@ -171,7 +172,7 @@ func (r Request) Run(s *Stream, launch func(Launch) error) error {
 		return failed("run", err)
 	}
 	for _, o := range b.slots {
-		o.done |= produced
+		o.markProduced()
 	}
 	finished, b.results = true, true
 	return nil

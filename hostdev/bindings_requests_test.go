@@ -166,3 +166,71 @@ func TestVeryManyBindingsOverOneTensor(t *testing.T) {
 		require.NoError(t, errors.Join(b.Begin().Run(r.S, noKernel), b.Close()))
 	})
 }
+
+func TestARunThatWasAbandonedDoesNotCountForTheNextRequest(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		b := bound(t, r.Dev, declare("y", hostdev.Out, 4))
+		require.NoError(t, b.Begin().Run(r.S, noKernel)) // and its client leaves before the output is sized
+
+		q := b.Begin()
+		require.NoError(t, q.SetOutput("y", 4))
+		require.ErrorIs(t, q.Download(r.S), hostdev.ErrNotReady)
+		require.Error(t, q.Run(r.S, func(hostdev.Launch) error { return errors.New("no kernel") }))
+		require.ErrorIs(t, q.Download(r.S), hostdev.ErrNotReady)
+	})
+}
+
+func TestACallersOutputStaysDamagedUntilARequestWritesIt(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		device := view.Must(view.NewTensor(r.Dev, dtype.I32, 4))
+		b := bound(t, r.Dev, hostdev.Binding{Name: "y", Role: hostdev.Out, Device: device})
+		size := func(q hostdev.Request) error { return q.SetOutput("y", 4) }
+		run := func(q hostdev.Request) error { return q.Run(r.S, noKernel) }
+		ask := func(q hostdev.Request) error { return errorOf(q.Device("y")) }
+		for _, steps := range [][2]func(hostdev.Request) error{{size, run}, {run, size}, {size, ask}} {
+			r.Fail(emulated.Transfer, 1, false)
+			require.ErrorIs(t, hostdev.ZeroAsync(r.S, device), view.ErrPartial)
+			require.NoError(t, size(b.Begin()))
+			require.ErrorIs(t, device.Wait(), view.ErrDamaged, "a shape writes nothing")
+
+			q := b.Begin()
+			require.NoError(t, errors.Join(steps[0](q), steps[1](q), q.Download(r.S), device.Wait()))
+
+			r.Fail(emulated.Transfer, 1, false)
+			require.ErrorIs(t, hostdev.ZeroAsync(r.S, device), view.ErrPartial)
+			require.ErrorIs(t, q.Download(r.S), view.ErrDamaged, "this failure came after the run")
+		}
+	})
+}
+
+// goHeap is an allocator of memory that Go manages.
+type goHeap struct{}
+
+func (goHeap) Allocate(size int) (view.Buffer, error) {
+	return view.Must(view.Of(make([]byte, size), size)).Tensor().Buffer(), nil
+}
+
+func TestCloseMakesViewsOfGoMemoryStale(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		d := declare("x", hostdev.In, 4)
+		d.HostAllocator = goHeap{}
+		b := bound(t, r.Dev, d)
+		x := view.Must(b.Begin().SetInput("x", 4))
+		require.NoError(t, b.Close())
+		require.ErrorIs(t, x.Err(), view.ErrFreed)
+	})
+}
+
+// Closing one binding must not visit the others in its chunk, which would be 450 million visits.
+func TestVeryManyBindingsFromOneScope(t *testing.T) {
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		const n = 30_000
+		scope, declared := arena.NewScope(r.Host), make([]hostdev.Binding, n)
+		require.NoError(t, scope.Reserve(t.Context(), n*64))
+		for k := range declared {
+			declared[k] = declare(fmt.Sprint(k), hostdev.In, 1)
+			declared[k].HostAllocator = scope
+		}
+		require.NoError(t, errors.Join(bound(t, r.Dev, declared...).Close(), scope.Close()))
+	})
+}

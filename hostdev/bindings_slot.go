@@ -80,15 +80,13 @@ func (d *side) open(s *slot, fallback view.Allocator) (err error) {
 	return err
 }
 
-// free undoes open, and adds to pending the unfinished work on host memory that it allocated. A Free fails only if the
-// allocator or the caller has ended the memory first.
+// free frees what open allocated, and adds to pending the unfinished work on it if that is host memory.
 func (d *side) free(pending []mem.Fence) []mem.Fence {
 	if r := &d.buffer; r.Block() != nil && r.Location() != mem.Device && r.Hold() == nil {
 		pending = r.Ledger().Pending(pending)
 		r.Drop()
 	}
-	_ = d.alias.Free()
-	_ = d.buffer.Free()
+	_ = d.buffer.Free() // it fails only if the allocator has ended the memory first
 	return pending
 }
 
@@ -199,12 +197,20 @@ func forgetDamage(t *view.Tensor) {
 	}
 }
 
+// markProduced notes that a run, or the caller, is writing the slot in this request. That replaces what an earlier failure left
+// of the output, but not what a copy to its device tensor has left since.
+func (s *slot) markProduced() {
+	if s.done |= produced; s.done&(outputSet|lentOut) == outputSet && !s.carriesOver() {
+		forgetDamage(&s.out.device)
+	}
+}
+
 // endRequest makes the request's views stale. The bindings are locked.
 //
 // The contents of the slot's own memory mean nothing from here on, unless it is an input that carries them over on the device.
 // The caller's tensors may be read elsewhere, so they stay damaged until a request has them written.
 func (s *slot) endRequest() {
-	if s.done&(inputSet|outputSet) == 0 && s.zeroed == 0 {
+	if s.done == 0 && s.zeroed == 0 {
 		return
 	}
 	s.done, s.zeroed = 0, 0

@@ -68,7 +68,7 @@ func (r Ref) child(alias bool) (Ref, error) {
 // adopt is Child for memory that Go manages, which has no end to follow.
 func (r Ref) adopt() Ref {
 	c := newChild(false)
-	r.block, r.gen = &c.Block, c.start(nil, new(Origin))
+	r.block, r.gen, r.flags = &c.Block, c.start(nil, new(Origin)), r.flags&^borrowed
 	return r
 }
 
@@ -112,7 +112,7 @@ func (r *Ref) Renew() bool {
 	if s&watched != 0 {
 		c.notify(Freed)
 	}
-	c.drop(true)
+	c.drop(false) // the caller may have a lock, under which no user's Release may run
 	return true
 }
 
