@@ -129,10 +129,11 @@ func (r *Ref) Quiet() bool {
 	return (r.block == nil || r.block.state.Load()&(genBits|busy) == r.gen) && !r.mayBePinnedInPlace()
 }
 
-// QuietAlias is Quiet for a reference from Alias, for which that is always false.
-func (r *Ref) QuietAlias() bool {
+// QuietExactly is Quiet with no false alarms, and too large to inline. Quiet is always false for a reference from Alias, and for
+// all host memory while any is pinned in place.
+func (r *Ref) QuietExactly() bool {
 	b := r.Ledger()
-	return b != r.block && b.state.Load()&busy == 0 && !r.Stale() && !r.mayBePinnedInPlace()
+	return (b == nil || b.state.Load()&busy == 0) && !r.Stale() && !r.isPinnedInPlace()
 }
 
 // Free ends the allocation. It never waits for a transfer.

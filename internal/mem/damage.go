@@ -75,7 +75,7 @@ func (a *Access) covers(b *box) bool {
 // Sound reports true only if r has no damage. It takes no lock.
 func (r *Ref) Sound() bool {
 	b := r.Ledger()
-	return (b == nil || b.state.Load()&busy == 0 || b.sole.Load() != nil) && !r.mayBePinnedInPlace()
+	return (b == nil || b.state.Load()&busy == 0 || b.sole.Load() != nil) && !r.isPinnedInPlace()
 }
 
 // Overwritten records how an overwrite of a's bytes in r ended. With no cause it lifts their damage. With one, the copy failed
@@ -98,7 +98,7 @@ func (r *Ref) Overwritten(a *Access, cause error) {
 }
 
 func (b *Block) overwritten(a *Access, err error) {
-	if b == nil {
+	if b == nil || err == nil && b.state.Load()&busy == 0 { // there is no damage, and the lock would hide races
 		return
 	}
 	b.mu.Lock()

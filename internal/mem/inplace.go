@@ -45,8 +45,14 @@ func editPinned(change func([]pinnedRange) []pinnedRange) {
 	})
 }
 
+// mayBePinnedInPlace is a test that inlines: r is host memory, and something in the process is pinned in place.
 func (r *Ref) mayBePinnedInPlace() bool {
 	return inPlace.list.Load() != nil && r.flags&locationBits == 0
+}
+
+// isPinnedInPlace reports whether any byte of r is.
+func (r *Ref) isPinnedInPlace() bool {
+	return r.mayBePinnedInPlace() && len(pinnedBetween(r.Address(), r.Address()+uintptr(r.size))) > 0
 }
 
 // pinnedInPlace returns the listed ranges that an access to r may meet.
@@ -54,7 +60,11 @@ func (r *Ref) pinnedInPlace(a *Access) []pinnedRange {
 	if !r.mayBePinnedInPlace() {
 		return nil
 	}
+	return pinnedBetween(a.Lo, a.Hi)
+}
+
+func pinnedBetween(lo, hi uintptr) []pinnedRange {
 	list := inPlace.load()
-	list = list[sort.Search(len(list), func(k int) bool { return list[k].reach > a.Lo }):]
-	return list[:sort.Search(len(list), func(k int) bool { return list[k].start >= a.Hi })]
+	list = list[sort.Search(len(list), func(k int) bool { return list[k].reach > lo }):]
+	return list[:sort.Search(len(list), func(k int) bool { return list[k].start >= hi })]
 }

@@ -46,6 +46,9 @@ func (t *Value) Await(ctx context.Context, mode mem.Mode, part *mem.Part) error 
 }
 
 func (t *Value) awaitPart(ctx context.Context, mode mem.Mode, part *mem.Part) error {
+	if t.ref.QuietExactly() {
+		return nil
+	}
 	var a mem.Access
 	t.Access(&a, mode, part)
 	return t.await(ctx, &a)
@@ -66,7 +69,7 @@ func (t *Value) await(ctx context.Context, a *mem.Access) error {
 // awaitElement waits for the work that conflicts with a use of the element at a byte offset. An overwrite, which the caller
 // makes next, ends the element's damage.
 func (t *Value) awaitElement(offset int, mode mem.Mode) error {
-	if t.ref.QuietAlias() {
+	if t.ref.QuietExactly() {
 		return nil
 	}
 	var a mem.Access

@@ -29,6 +29,12 @@ var racy = map[string]func(p *program){
 		m := square(arena.NewScope(p.Host))
 		unordered(func() { m.Set(1, 0, 0) }, func() { m.Set(2, 0, 0) })
 	},
+	"while_a_slice_is_pinned": func(p *program) {
+		_, _, err := hostdev.Pin(p.Dev, make([]int64, side))
+		must(err)
+		m := square(p.Host)
+		unordered(func() { m.Set(1, 0, 0); m.Set(1, 0, 1) }, func() { m.Set(2, 0, 0) })
+	},
 	"guard": func(p *program) {
 		m := square(view.Must(pinned.New(p.Dev, arena.Options{Guard: true})))
 		unordered(func() { m.Set(1, 0, 0) }, func() { m.Set(2, 0, 0) })
