@@ -99,3 +99,31 @@ func TestCancelledCallsThatAllocateLeaveNothing(t *testing.T) {
 		require.Equal(t, [3]int64{live}, [3]int64{r.Dev.Stats().Live, r.Pin.Stats().Live, r.Dev.StagingStats().Live})
 	})
 }
+
+// A stalled GPU makes every client give up, and each leaves staging behind that its copy is still to write.
+func TestAbandonedDownloadsDoNotPileUpStaging(t *testing.T) {
+	const size = 4 << 20
+	host := make([]float32, size/4)
+	for name, call := range map[string]func(*hostdev.Stream, view.View[float32], hostdev.Option) error{
+		"download": func(s *hostdev.Stream, d view.View[float32], o hostdev.Option) error {
+			return hostdev.Download(s, view.Must(view.Of(host, -1)), d, o)
+		},
+		"write-back": func(s *hostdev.Stream, _ view.View[float32], o hostdev.Option) error {
+			return hostdev.WriteBack(s, []hostdev.Access{hostdev.Use(host, hostdev.Discard)}, func([]view.Tensor) error { return nil }, o)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+				d, other := uninitF32(r.Dev, len(host)), r.NewStream()
+				release := r.Hold(r.S)
+				for range 30 {
+					requireCancelled(t, call(r.S, d, view.WithContext(soon(t))), nil)
+				}
+				require.LessOrEqual(t, r.Dev.StagingStats().Waiting, int64(16<<20+size))
+				require.NoError(t, call(other, d, view.WithContext(t.Context())), "another stream is not held up")
+				release()
+				require.NoError(t, call(r.S, d, view.WithContext(t.Context())))
+			})
+		})
+	}
+}

@@ -197,7 +197,7 @@ func (j *job) download(c *chunked, onDevice *operand, f facts) (done outcome, er
 	defer landings[1].close()
 	count := c.count
 	for k := 0; c.cpu && k < min(count, 2) && err == nil; k++ {
-		err = landings[k].openStaging(j.ctx, j.stream.device, c.largest())
+		err = landings[k].openStaging(j.ctx, j.stream, c.largest())
 	}
 	var piece plan.Task
 	for i := 0; i <= count && err == nil; i++ {

@@ -29,7 +29,7 @@ func (j *job) runKernel(t *plan.Task) (outcome, error) {
 func (j *job) checkOnDevice(t *plan.Task) error {
 	var flag temporary
 	defer flag.close()
-	if err := flag.openStaging(j.ctx, j.stream.device, 4); err != nil {
+	if err := flag.openStaging(j.ctx, j.stream, 4); err != nil {
 		return err
 	}
 	answer := flag.Ref().Bytes()
@@ -85,10 +85,7 @@ func (t *table) open(j *job, k *devcopy.Job, uses []mem.Access) error {
 	if size == 0 {
 		return nil
 	}
-	if err := j.stream.makeRoom(j.ctx, size); err != nil {
-		return err
-	}
-	if err := t.staged.openStaging(j.ctx, j.stream.device, size); err != nil {
+	if err := t.staged.openStaging(j.ctx, j.stream, size); err != nil {
 		return err
 	}
 	k.WriteTable(t.staged.Ref().Bytes())
@@ -108,7 +105,6 @@ func (t *table) open(j *job, k *devcopy.Job, uses []mem.Access) error {
 
 // send queues the table's upload, which counts as a call but not as elements that moved.
 func (t *table) send(o op) error {
-	o.Staged += int64(t.staged.Ref().Size())
 	size := t.onDevice.Ref().Size()
 	if size == 0 {
 		return nil

@@ -52,7 +52,7 @@ func (j *job) pieceViaHost(piece *plan.Task) (outcome, error) {
 	piece.Split(&in, &out, false)
 	var between temporary
 	defer between.close()
-	if err := between.openOnHost(j.ctx, j.stream.device, bufferSize(&in), pinnedTemporaries); err != nil {
+	if err := between.openOnHost(j.ctx, j.stream, bufferSize(&in), pinnedTemporaries); err != nil {
 		return outcome{}, err
 	}
 	first, err := new(j.between(&between.operand, &j.src)).run(&in)

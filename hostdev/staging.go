@@ -7,8 +7,9 @@ import (
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
-// A stream's queued uploads hold at most streamStaging bytes. Once a device's hold deviceStaging, each stream is down to one
-// chunk. A stream waits only for its own work, so a stalled one holds up no other.
+// These bound the staging that queued work still uses after its call is done with it: the chunks of uploads, and those of
+// cancelled downloads. A stream may have streamStaging bytes of it. Once all of a device's streams have deviceStaging, each is
+// down to one chunk. A stream waits only for its own work, so a stalled one holds up no other.
 const (
 	streamStaging = 16 << 20
 	deviceStaging = 48 << 20
@@ -16,12 +17,9 @@ const (
 
 // sendStaged has fill write a chunk of size bytes of staging, and queues a normal task that converts nothing from there to target.
 func (j *job) sendStaged(target *operand, t *plan.Task, size int, f facts, fill func(chunk operand) error) (outcome, error) {
-	if err := j.stream.makeRoom(j.ctx, size); err != nil {
-		return outcome{}, err
-	}
 	var chunk temporary
 	defer chunk.close()
-	if err := chunk.openStaging(j.ctx, j.stream.device, size); err != nil {
+	if err := chunk.openStaging(j.ctx, j.stream, size); err != nil {
 		return outcome{}, err
 	}
 	chunk.Ref().Bytes()[size-1] = 0 // an odd number of 4-bit elements leaves half of it unwritten
@@ -32,10 +30,7 @@ func (j *job) sendStaged(target *operand, t *plan.Task, size int, f facts, fill 
 	var uses [2]mem.Access
 	writing(&uses[0], target, t)
 	uses[1].SetDense(chunk.Ref(), 0, size, mem.Read)
-	done, err := j.stream.submit(j.ctx, uses[:], func(o op) error {
-		o.Staged = int64(size)
-		return o.copy(sending.ends(), t, f)
-	})
+	done, err := j.stream.submit(j.ctx, uses[:], func(o op) error { return o.copy(sending.ends(), t, f) })
 	if err == nil {
 		j.stream.staged.Add(int64(size))
 	}

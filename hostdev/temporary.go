@@ -14,7 +14,10 @@ import (
 
 // temporary is bytes that one call uses. They are held, since closing the device on another goroutine would free them. The zero
 // value has none, and can be closed.
-type temporary struct{ operand }
+type temporary struct {
+	operand
+	stagedFor *Stream // the stream that uses it, if it is staging
+}
 
 // openOnDevice takes memory that the stream reuses in its own order.
 func (t *temporary) openOnDevice(ctx context.Context, s *Stream, size int) error {
@@ -22,20 +25,23 @@ func (t *temporary) openOnDevice(ctx context.Context, s *Stream, size int) error
 	return t.hold(b, s.device.memory, err)
 }
 
-// openStaging takes pinned memory.
-func (t *temporary) openStaging(ctx context.Context, d *Device, size int) error {
-	t.pinned = true
-	b, err := budget.Allocate(ctx, d.staging, size, budget.Use{})
-	return t.hold(b, d.staging, err)
+// openStaging takes pinned memory for work on s, once that is within its bound.
+func (t *temporary) openStaging(ctx context.Context, s *Stream, size int) error {
+	if err := s.makeRoom(ctx, size); err != nil {
+		return err
+	}
+	t.pinned, t.stagedFor = true, s
+	b, err := budget.Allocate(ctx, s.device.staging, size, budget.Use{})
+	return t.hold(b, s.device.staging, err)
 }
 
 // pinnedTemporaries is the most bytes that one call keeps in staging as a whole, so that staging stays bounded.
 const pinnedTemporaries = 16 << 20
 
 // openOnHost takes staging if size is within room, and otherwise memory of the Go heap.
-func (t *temporary) openOnHost(ctx context.Context, d *Device, size, room int) error {
+func (t *temporary) openOnHost(ctx context.Context, s *Stream, size, room int) error {
 	if size <= room {
-		return t.openStaging(ctx, d, size)
+		return t.openStaging(ctx, s, size)
 	}
 	return t.hold(view.Buffer(tensor.Unmanaged(make([]byte, size))), nil, nil)
 }
@@ -61,8 +67,15 @@ func (t *temporary) like(other view.Tensor) (dense view.Tensor) {
 	return dense
 }
 
-// close lets the memory be reused once the operations that use it have finished.
+// close lets the memory be reused once the operations that use it have finished. Until then, staging counts towards its
+// stream's bound.
 func (t *temporary) close() {
+	if b := t.Ref().Block(); b != nil && t.stagedFor != nil {
+		var room [1]mem.Fence
+		for _, last := range b.Pending(room[:0]) {
+			t.stagedFor.queue.CountStaged(last.Seq, t.Ref().Size())
+		}
+	}
 	t.Ref().Drop()
 	_ = t.Ref().Free() // it fails only if the device was closed meanwhile
 	*t.Ref() = mem.Ref{}

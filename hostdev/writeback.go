@@ -124,7 +124,7 @@ func (w *writeBack) allocate(k int) error {
 	if err := cmp.Or(d.injected(size), u.onDevice.openOnDevice(w.ctx, w.stream, size)); err != nil || u.mode == Read {
 		return err
 	}
-	err := u.landing.openOnHost(w.ctx, d, size, w.stagingLeft)
+	err := u.landing.openOnHost(w.ctx, w.stream, size, w.stagingLeft)
 	if u.landing.pinned {
 		w.stagingLeft -= size
 	}
@@ -192,7 +192,7 @@ func (w *writeBack) store(k int) error {
 	if u.mode == Read {
 		return nil
 	}
-	results := temporary{hostBytes(u.landing.Ref().Bytes())}
+	results := temporary{operand: hostBytes(u.landing.Ref().Bytes())}
 	return view.Copy(u.host, results.like(u.host))
 }
 

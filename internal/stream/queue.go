@@ -92,8 +92,19 @@ func (q *Queue) Expose() driver.Stream {
 	return q.handle
 }
 
-// Staged is the sum of [Op.Staged] over the unfinished operations.
+// Staged is the bytes of staging that unfinished operations keep from being reused.
 func (q *Queue) Staged() int64 { return q.staged.Load() }
+
+// CountStaged adds size to [Queue.Staged] until the operation numbered seq is retired.
+func (q *Queue) CountStaged(seq uint64, size int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if seq > q.claimed {
+		q.at(seq).staged += int64(size)
+		q.staged.Add(int64(size))
+		q.device.staged.Add(int64(size))
+	}
+}
 
 // Usable fails if nothing more can be queued.
 func (q *Queue) Usable() error {

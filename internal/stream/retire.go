@@ -150,11 +150,11 @@ func (o *Op) release(next []*mem.Block) {
 			b.Retire(&q.timeline)
 		}
 	}
-	if o.Staged > 0 {
-		q.staged.Add(-o.Staged)
-		q.device.staged.Add(-o.Staged)
+	if o.staged > 0 {
+		q.staged.Add(-o.staged)
+		q.device.staged.Add(-o.staged)
 	}
 	clear(o.blocks)
-	o.blocks, o.Staged = o.blocks[:0], 0
+	o.blocks, o.staged = o.blocks[:0], 0
 	o.shadow.reset()
 }

@@ -16,8 +16,6 @@ const pollEvery = 32
 type Op struct {
 	// Session has the context current, while the calls are made.
 	Session driver.Session
-	// Staged may be set to the bytes of staging that the operation holds until it is retired.
-	Staged int64
 	// Batch is room for the lists of a batch.
 	Batch driver.Batch
 
@@ -28,6 +26,7 @@ type Op struct {
 
 	// Guarded by the queue's lock, until the operation is claimed for retiring.
 	blocks   []*mem.Block
+	staged   int64 // see Queue.CountStaged
 	seq      uint64
 	recorded bool
 	users    int // of the event
@@ -234,10 +233,6 @@ func (o *Op) publish(uses []mem.Access, recorded bool) mem.Fence {
 			o.shadow.after = append(o.shadow.after, q.at(o.seq-1).shadow.done)
 		}
 		o.shadow.start(uses)
-	}
-	if o.Staged > 0 {
-		q.staged.Add(o.Staged)
-		q.device.staged.Add(o.Staged)
 	}
 	for k := range uses {
 		o.use(&uses[k])
