@@ -49,21 +49,25 @@ func TestPinnedMemoryServesEveryDevice(t *testing.T) {
 }
 
 func TestCopiesBetweenDevices(t *testing.T) {
-	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
 		rng, theirs := rand.New(rand.NewPCG(9, 10)), view.Must(r.Second().NewStream())
 		for round := range 200 {
-			c := trial{dstIn: inDevice, srcIn: inDevice, from: randomDType(rng, anyDType)}
-			c.to = c.from
-			dims := randomDims(rng, c.to.IsPacked())
-			c = c.laidOut(rng, dims, dims)
+			with := randomFeatures(rng.IntN)
+			with.pad, with.skew = false, false
+			c := drawTrial(rng.IntN, [2]memory{inDevice, inDevice}, with)
 			content, want := noise(rng, c.from, c.src.Len()), noise(rng, c.to, c.dst.Len())
+			c.seed(rng, content)
 			src, dst := mirror(t, r, inDevice, content), mirrored{whole: view.Must(view.Uninit[uint8](r.Second(), len(want)))}
 			require.NoError(t, hostdev.UploadAsync(theirs, dst.whole, view.Must(view.Of(want, -1))))
-			s := []*hostdev.Stream{r.S, theirs}[round%2]
-			require.NoError(t, c.start(s, dst.tensor(c.to, c.dst), src.tensor(c.from, c.src).Padded()), "%+v", c)
+			padded := view.Must(view.Pad(src.tensor(c.from, c.src), c.tail, c.paddedDims()...))
+			err := c.start([]*hostdev.Stream{r.S, theirs}[round%2], dst.tensor(c.to, c.dst), padded)
 			require.NoError(t, src.whole.Free())
-			c.apply(want, content)
-			requireHolds(t, theirs, want, dst.whole)
+			if c.apply(want, content, nil) {
+				require.ErrorIs(t, err, view.ErrValue, c)
+			} else {
+				require.NoError(t, err, c)
+			}
+			require.Equal(t, want, view.Must(elements(theirs, dst.whole)), c)
 		}
 	})
 }

@@ -22,6 +22,8 @@ type job struct {
 	stream   *Stream
 	dst, src operand
 	overlap  bool
+	// tablesInPlace says that the route has no call to spare for sending a kernel's table, which is then read across the bus.
+	tablesInPlace bool
 }
 
 // operand is a buffer of a job. Tasks say which of its elements are used.
@@ -49,7 +51,7 @@ func (o *outcome) add(step outcome, err error) error {
 
 // between returns the same call's job for other buffers, which do not overlap.
 func (j *job) between(dst, src *operand) job {
-	return job{ctx: j.ctx, stream: j.stream, dst: *dst, src: *src}
+	return job{ctx: j.ctx, stream: j.stream, dst: *dst, src: *src, tablesInPlace: j.tablesInPlace}
 }
 
 func (j *job) direction() driver.Direction {
@@ -80,7 +82,9 @@ var errValueRefused = errors.New("a value does not fit")
 // run carries out a task that is not empty, by the cheapest route that works.
 func (j *job) run(task *plan.Task) (outcome, error) {
 	t := *task
-	t.Normalize()
+	if t.Normalize(); t.To.IsPacked() && !t.Converts() {
+		t.Halve() // unless it is one run that ends inside a byte
+	}
 	f := j.facts()
 	if f.direction == driver.HostToDevice && hostcopy.CanFail(&t) {
 		if err := j.checkOnHost(&t); err != nil {
@@ -112,8 +116,11 @@ func (j *job) follow(r route, t *plan.Task, f facts) (outcome, error) {
 			return outcome{}, err
 		}
 	}
-	checks := f.direction != driver.HostToDevice && hostcopy.CanFail(t)
-	if checks && (r.way == byKernel || r.convertOnDevice) {
+	checks := f.direction != driver.HostToDevice && hostcopy.CanFail(t) && (r.way == byKernel || r.convertOnDevice)
+	if (checks || r.way == viaDevice) && f.hostAccess && t.Plan.Len() <= 8*chunkMost/min(t.To.Bits(), t.From.Bits()) {
+		j.tablesInPlace = true
+	}
+	if checks {
 		if err := j.checkOnDevice(t); err != nil {
 			return outcome{}, err
 		}

@@ -1,119 +1,73 @@
 package hostdev_test
 
 import (
-	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"testing"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
-	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
-	"github.com/stretchr/testify/require"
 )
 
-// The model of a transfer: a layout is a list of positions, and a copy is a loop over two lists.
-
-// drawLayout draws a layout that suits a dtype, with model.Destination or model.Source. One in five is dense.
-func drawLayout(p model.Pick, dims []int, dt dtype.DType, draw func(model.Pick, []int) model.Layout) model.Layout {
-	switch {
-	case p.Rarely(5):
-		return model.Dense(dims...)
-	case dt.IsPacked():
-		return model.Packed(p, dims, draw)
-	}
-	return draw(p, dims)
-}
-
-// memory is a kind of place for a buffer.
-type memory string
-
-const (
-	inSlice  memory = "slice"
-	inArena  memory = "arena"
-	inPinned memory = "pinned"
-	inDevice memory = "device"
-)
-
-// mirrored is a buffer, and what it ought to hold.
-type mirrored struct {
-	whole view.View[uint8]
-	want  []byte
-}
-
-func mirror(t *testing.T, r *devtest.Rig, where memory, content []byte) mirrored {
-	if where == inSlice {
-		return mirrored{view.Must(view.Of(slices.Clone(content), -1)), content}
-	}
-	a := map[memory]view.Allocator{inArena: r.Host, inPinned: r.Pin, inDevice: r.Dev}[where]
-	return mirrored{holding(t, r, a, content), content}
-}
-
-func (m mirrored) tensor(dt dtype.DType, p model.Layout) view.Tensor {
-	return view.Must(p.Over(m.whole.Tensor().Buffer(), dt))
-}
-
-func (m mirrored) verify(t *testing.T, r *devtest.Rig, what string) {
-	t.Helper()
-	content, err := elements(r.S, m.whole)
-	require.NoError(t, err, what)
-	if bytes.Equal(content, m.want) {
-		return
-	}
-	for k := range content {
-		require.Equal(t, m.want[k], content[k], "byte %d of %d: %s", k, len(content), what)
-	}
-}
-
-// noise returns random bytes for the elements before end and a few after, which are the canaries.
-func noise(rng *rand.Rand, dt dtype.DType, end int) []byte {
-	size, _ := dt.Size(end + rng.IntN(3))
-	return model.Noise(rng.Uint64(), size)
-}
-
-func copyElement(bits int, dst []byte, to int, src []byte, from int) {
-	if bits == 4 {
-		nibble, shift := src[from/2]>>(from%2*4)&15, to%2*4
-		dst[to/2] = dst[to/2]&^(15<<shift) | nibble<<shift
-		return
-	}
-	size := bits / 8
-	copy(dst[to*size:][:size], src[from*size:])
-}
-
-// smallIntegers returns 0, 1, 2 and 3, which every dtype but bool and E8M0 holds exactly.
-func smallIntegers(dt dtype.DType) []byte {
-	size, _ := dt.Size(4)
-	encoded := make([]byte, size)
-	dst := mirrored{whole: view.Must(view.Of(encoded, -1))}.tensor(dt, model.Dense(4))
-	src := view.Must(view.Of([]uint8{0, 1, 2, 3}, 4)).Tensor()
-	if dt.IsComplex() {
-		src = view.Must(view.Of([]complex64{0, 1, 2, 3}, 4)).Tensor()
-	}
-	if err := view.Convert(dst, src); err != nil {
-		panic(err)
-	}
-	return encoded
-}
+// The model of a transfer: list the pairs of positions, convert the listed values as one dense run on the host, and put
+// each in its place.
 
 // trial is one transfer. A source with fewer elements than the destination is padded.
 type trial struct {
-	dstIn, srcIn memory
-	to, from     dtype.DType
-	dst, src     model.Layout
-	tail         view.Tail
-	aliased      bool // both sides are in one buffer
-	async        bool
+	dstIn, srcIn     memory
+	to, from         dtype.DType
+	dst, src         model.Layout
+	dstSkew, srcSkew int // bytes before position 0
+	tail             view.Tail
+	pick             *picking
+	affine           *scaling
+	towardZero       bool
+	anyBits          bool // the source is noise, which a conversion may refuse, and not small numbers
+	aliased          bool // both sides are in one buffer
+	async            bool
+	fill             bool // it is a FillAsync with the source's one element
+}
+
+// picking is the arguments of view.Pick, and the length of the padded source along its axis.
+type picking struct {
+	axis, length int
+	to, from     []int
+}
+
+// scaling is the arguments of view.Affine.
+type scaling struct {
+	axis          int
+	scale, offset []float32
+}
+
+func (c trial) String() string {
+	type fields trial
+	return fmt.Sprintf("%+v, pick %+v, affine %+v", fields(c), c.pick, c.affine)
+}
+
+func (c trial) converts() bool { return c.to != c.from || c.affine != nil }
+
+func (c trial) options() (options []view.Option) {
+	if c.converts() {
+		options = append(options, hostdev.Convert)
+	}
+	if c.pick != nil {
+		options = append(options, view.Pick(c.pick.axis, c.pick.to, c.pick.from))
+	}
+	if c.affine != nil {
+		options = append(options, view.Affine(c.affine.axis, c.affine.scale, c.affine.offset))
+	}
+	if c.towardZero {
+		options = append(options, view.TowardZero())
+	}
+	return options
 }
 
 func (c trial) start(s *hostdev.Stream, dst view.Tensor, src view.Padded) error {
-	var options []hostdev.Option
-	if c.to != c.from {
-		options = append(options, hostdev.Convert)
-	}
+	options := c.options()
 	switch upload, download := c.srcIn != inDevice, c.dstIn != inDevice; {
 	case upload && c.async:
 		return hostdev.UploadAsync(s, dst, src, options...)
@@ -124,85 +78,172 @@ func (c trial) start(s *hostdev.Stream, dst view.Tensor, src view.Padded) error 
 	case download:
 		return hostdev.Download(s, dst, src, options...)
 	case c.async:
-		return hostdev.CopyAsync(s, dst, src)
+		return hostdev.CopyAsync(s, dst, src, options...)
 	}
-	return hostdev.Copy(s, dst, src)
+	return hostdev.Copy(s, dst, src, options...)
 }
 
-// contents returns the source's bytes, and at the same positions the elements as they should arrive.
-func (c trial) contents(rng *rand.Rand, end int) (source, arriving []byte) {
-	source = noise(rng, c.from, end)
-	if c.to == c.from {
-		return source, slices.Clone(source)
+// paddedDims is the shape of the source with its tail.
+func (c trial) paddedDims() []int {
+	dims := slices.Clone(c.dst.Dims)
+	if c.pick != nil {
+		dims[c.pick.axis] = c.pick.length
 	}
-	arriving = noise(rng, c.to, end)
-	before, after, values := smallIntegers(c.from), smallIntegers(c.to), 4
-	least := 0
-	if c.from == dtype.F8E8M0 || c.to == dtype.F8E8M0 {
-		least, values = 1, 3
-	}
-	if c.from == dtype.Bool {
-		values = 2
-	}
-	for _, at := range c.src.List().At { // the gaps keep noise, which would not convert
-		value := least + rng.IntN(values-least)
-		copyElement(c.from.Bits(), source, at, before, value)
-		copyElement(c.to.Bits(), arriving, at, after, value)
-	}
-	return source, arriving
+	return dims
 }
 
-func (c trial) apply(want, arriving []byte) {
-	bits, zeros := c.to.Bits(), make([]byte, 16)
-	targets, sources := c.dst.List().At, c.src.List().At
-	switch {
-	case slices.Equal(c.dst.Dims, c.src.Dims):
-	case c.tail == view.PadRepeat:
-		sources = c.src.List().Resize(c.dst.Dims).At
-	default:
-		if c.tail == view.PadZero {
-			for _, at := range targets {
-				copyElement(bits, want, at, zeros, 0)
+// move is one element of a transfer.
+type move struct {
+	to, from int // positions; from is inTail for zeros or a value
+	channel  int
+	padding  bool // it is outside the valid corner
+}
+
+const inTail = -1
+
+// steps is the length of each loop of the transfer, tail included.
+func (c trial) steps() []int {
+	steps := slices.Clone(c.dst.Dims)
+	if c.pick != nil {
+		steps[c.pick.axis] = max(len(c.pick.to), len(c.pick.from))
+	}
+	return steps
+}
+
+// moves lists the elements that the transfer writes.
+func (c trial) moves() (all []move) {
+	steps := c.steps()
+	for n := range model.Count(steps) {
+		m, outside := move{to: c.dst.Offset, from: c.src.Offset}, false
+		for k := len(steps) - 1; k >= 0; k-- {
+			to, from := n%steps[k], n%steps[k]
+			n /= steps[k]
+			if c.pick != nil && k == c.pick.axis && c.pick.to != nil {
+				to = c.pick.to[to]
 			}
+			if c.pick != nil && k == c.pick.axis && c.pick.from != nil {
+				from = c.pick.from[from]
+			}
+			if c.affine != nil && k == c.affine.axis {
+				m.channel = to
+			}
+			outside = outside || from >= c.src.Dims[k]
+			m.to, m.from = m.to+to*c.dst.Strides[k], m.from+min(from, c.src.Dims[k]-1)*c.src.Strides[k]
 		}
-		targets = c.dst.List().Resize(c.src.Dims).At
+		if m.padding = outside; outside && c.tail != view.PadRepeat {
+			m.from = inTail
+		}
+		if !outside || c.tail != view.PadLeave {
+			all = append(all, m)
+		}
 	}
-	for k, at := range targets {
-		copyElement(bits, want, at, arriving, sources[k])
+	return all
+}
+
+// denseOf returns a tensor of n elements over new bytes.
+func denseOf(dt dtype.DType, n int) (view.Tensor, []byte) {
+	size, _ := dt.Size(n + 1)
+	b := make([]byte, size)
+	return mirrored{whole: view.Must(view.Of(b, -1))}.tensor(dt, model.Dense(n)), b
+}
+
+// smallNumbers returns n numbers from 1 to 3.25, as near as dt comes. Any dtype can take them, also after drawScaling's factors.
+func smallNumbers(rng *rand.Rand, dt dtype.DType, n int) []byte {
+	reals, complexes := make([]float32, n), make([]complex64, n)
+	for k := range n {
+		reals[k] = 1 + float32(rng.IntN(10))/4
+		complexes[k] = complex(reals[k], -rng.Float32())
+	}
+	src := view.Must(view.Of(reals, n)).Tensor()
+	if dt.IsComplex() {
+		src = view.Must(view.Of(complexes, n)).Tensor()
+	}
+	dst, encoded := denseOf(dt, n)
+	if err := view.Convert(dst, src); err != nil {
+		panic(err)
+	}
+	return encoded
+}
+
+// seed gives the source's elements values that convert. Its gaps keep noise, which would not.
+func (c trial) seed(rng *rand.Rand, buffer []byte) {
+	// Whether a plain copy on a device keeps a bool's odd bits is left open.
+	if c.converts() && !c.anyBits || !c.converts() && c.from == dtype.Bool && c.dstIn == inDevice {
+		const choices = 16
+		numbers := smallNumbers(rng, c.from, choices)
+		if c.from == dtype.Bool {
+			numbers[0], numbers[1] = 0, 0
+		}
+		for _, at := range c.src.List().At {
+			copyElement(c.from.Bits(), buffer[c.srcSkew:], at, numbers, rng.IntN(choices))
+		}
 	}
 }
 
-// check makes the transfer, compares every byte of both buffers and the traffic with the model, and returns the calls made.
-func (c trial) check(t *testing.T, r *devtest.Rig, rng *rand.Rand) (calls int64) {
-	t.Helper()
-	what, end := fmt.Sprintf("%s from %s: %+v", c.to, c.from, c), c.src.Len()
-	if c.aliased {
-		end = max(end, c.dst.Len())
+// apply changes want as the transfer should, or reports that it must be refused. value is that of a view.PadValue tail.
+func (c trial) apply(want, source, value []byte) (refused bool) {
+	moves := c.moves()
+	listed, values := denseOf(c.from, len(moves))
+	var scale, offset []float32
+	for k, m := range moves {
+		if m.from == inTail {
+			copyElement(c.from.Bits(), values, k, value, 0)
+		} else {
+			copyElement(c.from.Bits(), values, k, source[c.srcSkew:], m.from)
+		}
+		if a := c.affine; a != nil {
+			scale, offset = append(scale, a.scale[m.channel%len(a.scale)]), append(offset, a.offset[m.channel%len(a.offset)])
+		}
 	}
-	source, arriving := c.contents(rng, end)
-	src := mirror(t, r, c.srcIn, source)
-	dst := src
-	if !c.aliased {
-		dst = mirror(t, r, c.dstIn, noise(rng, c.to, c.dst.Len()))
+	var options []view.Option
+	if scale != nil {
+		options = append(options, view.Affine(0, scale, offset))
 	}
-	c.apply(dst.want, arriving)
+	if c.towardZero {
+		options = append(options, view.TowardZero())
+	}
+	converted, results := denseOf(c.to, len(moves))
+	if err := view.Convert(converted, listed, options...); errors.Is(err, view.ErrValue) {
+		return true
+	} else if err != nil {
+		panic(err)
+	}
+	for k, m := range moves {
+		if m.from == inTail && c.tail == view.PadZero {
+			copyElement(c.to.Bits(), results, k, make([]byte, 16), 0)
+		}
+		copyElement(c.to.Bits(), want[c.dstSkew:], m.to, results, k)
+	}
+	return false
+}
 
-	from := src.tensor(c.from, c.src)
-	padded := view.Must(view.Pad(from, c.tail, c.dst.Dims...))
-	var moved, want traffic
-	moved.up, moved.down, calls = r.Moved(func() { require.NoError(t, c.start(r.S, dst.tensor(c.to, c.dst), padded), what) })
-	if size, _ := c.to.Size(from.Len()); c.srcIn != inDevice {
-		want.up = int64(size)
-	} else if c.dstIn != inDevice {
-		want.down = int64(from.Size())
-	}
-	require.Equal(t, want, moved, what)
+// typedCalls is the calls that take a Go value, for one dtype. Each is given the value's bytes.
+type typedCalls struct {
+	padWith func(src view.Tensor, value []byte, dims []int) (view.Padded, error)
+	fill    func(s *hostdev.Stream, dst view.Tensor, value []byte) error
+}
 
-	dst.verify(t, r, "destination: "+what)
-	require.NoError(t, dst.whole.Free())
-	if !c.aliased {
-		src.verify(t, r, "source: "+what)
-		require.NoError(t, src.whole.Free())
+// typed has a dtype of each size and kind.
+var typed = map[dtype.DType]typedCalls{
+	dtype.Bool: callsOf[bool](), dtype.U8: callsOf[uint8](), dtype.F8E4M3: callsOf[dtype.Float8E4M3](),
+	dtype.I16: callsOf[int16](), dtype.F16: callsOf[dtype.Float16](), dtype.I32: callsOf[int32](), dtype.F32: callsOf[float32](),
+	dtype.I64: callsOf[int64](), dtype.F64: callsOf[float64](), dtype.C64: callsOf[complex64](), dtype.C128: callsOf[complex128](),
+}
+
+func hasTypedCalls(dt dtype.DType) bool { return typed[dt].fill != nil }
+
+func callsOf[T dtype.Element]() typedCalls {
+	decode := func(value []byte) T {
+		one, b := denseOf(dtype.Of[T](), 1)
+		copy(b, value)
+		return view.Must(view.As[T](one)).At(0)
 	}
-	return calls
+	return typedCalls{
+		padWith: func(src view.Tensor, value []byte, dims []int) (view.Padded, error) {
+			return view.PadWith(view.Must(view.As[T](src)), decode(value), dims...)
+		},
+		fill: func(s *hostdev.Stream, dst view.Tensor, value []byte) error {
+			return hostdev.FillAsync(s, view.Must(view.As[T](dst)), decode(value))
+		},
+	}
 }

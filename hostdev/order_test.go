@@ -302,7 +302,7 @@ func TestProgramsRunAsIfInOrder(t *testing.T) {
 				} else {
 					require.NoError(t, c.start(s, dst, src.Padded()))
 				}
-				c.apply(buffers[to].want, slices.Clone(buffers[from].want))
+				c.apply(buffers[to].want, slices.Clone(buffers[from].want), nil)
 			}
 		}
 		for _, b := range buffers {

@@ -48,6 +48,7 @@ const (
 	manyRows  = 1024      // rows, which then cost as much as a driver call
 	wideRow   = 4 << 10   // within a device, a kernel is faster on narrower ones
 	batchRow  = 32 << 10  // a batch moves smaller pieces at a tenth of the bus's rate
+	batchRows = 4         // entries of a batch, which then cost as much as a driver call
 	worthCall = 256 << 10 // takes longer to pack than a call takes to make
 	smallCopy = 4 << 10   // is packed in less time than a launch takes
 	manyCalls = 64        // calls, which cost more than a round trip to the host
@@ -82,6 +83,9 @@ func routeOnDevices(t *plan.Task, f facts) route {
 			return route{way: byEngine}
 		}
 		return route{way: byKernel}
+	}
+	if f.kernels && !f.peerDst && repeatAxis(t) >= 0 {
+		return route{way: viaDevice}
 	}
 	if !f.peerDst { // the engine doubles a repeat in a few calls
 		whole = measure(new(withoutRepeats(t)), f)
@@ -135,7 +139,7 @@ func routeOverBus(t *plan.Task, f facts) route {
 	case host.suitsEngine(f):
 		r.kernel = true
 		return r
-	case f.hostAccess && host.width >= narrowRow && !repeats:
+	case f.hostAccess && !repeats && hostRun(t, upload)*hostBits >= 8*narrowRow:
 		return route{way: byKernel}
 	}
 	r.cpu, r.kernel = true, f.kernels && needsKernel

@@ -3,6 +3,7 @@ package hostdev
 import (
 	"math/bits"
 
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/devcopy"
 	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/hostcopy"
@@ -42,7 +43,8 @@ func (j *job) runInChunks(r route, t *plan.Task, f facts) (outcome, error) {
 	}
 	upload := f.direction == driver.HostToDevice
 	c := chunked{route: r, whole: *t, convertFirst: upload != r.convertOnDevice}
-	if r.kernel == upload { // a kernel takes any order, so the host's is used; the engine needs the device's
+	// A kernel takes any order, so the host's is used. The engine needs the device's, and so do 4-bit elements, to stay in pairs.
+	if hostOrder := r.kernel && !c.crossing().IsPacked(); hostOrder == upload {
 		c.whole.OrderBySource()
 	}
 	c.cut(crowded)
@@ -63,13 +65,17 @@ func (j *job) runInChunks(r route, t *plan.Task, f facts) (outcome, error) {
 	return j.download(&c, &onDevice.operand, f)
 }
 
+// crossing is the dtype on the bus.
+func (c *chunked) crossing() dtype.DType {
+	if c.convertFirst {
+		return c.whole.To
+	}
+	return c.whole.From
+}
+
 // size is the bytes that n elements have on the bus.
 func (c *chunked) size(n int) int {
-	crossing := c.whole.From
-	if c.convertFirst {
-		crossing = c.whole.To
-	}
-	size, _ := crossing.Size(n)
+	size, _ := c.crossing().Size(n)
 	return size
 }
 

@@ -11,7 +11,7 @@ func (p pieces) narrow() bool { return p.width < narrowRow && p.rows*p.calls > m
 
 // batched reports whether the calls are better made as one batch, which has an entry for each row.
 func (p pieces) batched(f facts) bool {
-	return f.batch && !f.peer && p.calls > 1 && (p.rows == 1 || p.width >= batchRow)
+	return f.batch && !f.peer && p.calls > 1 && (p.rows <= batchRows || p.width >= batchRow)
 }
 
 // suitsEngine reports whether the engine takes the pieces at its full rate, in no more calls than staging would make.
@@ -52,6 +52,21 @@ func measureDestination(t *plan.Task, f facts) pieces {
 	var in, out plan.Task
 	splitWithRepeats(t, &in, &out)
 	return measure(&out, f)
+}
+
+// hostRun returns how many adjoining elements of host memory the neighbouring threads of a kernel would take. They follow the
+// innermost loop of a normal task.
+func hostRun(t *plan.Task, upload bool) int {
+	inner := t.Plan.Rank - 1
+	a := t.Plan.Axes[inner]
+	stride, list := a.Dst, t.DstIndex
+	if upload {
+		stride, list = a.Src, t.SrcIndex
+	}
+	if stride != 1 || inner == t.PickAxis && list != nil {
+		return 1
+	}
+	return a.Len
 }
 
 // boxesOf sets b to the driver calls for a normal task that neither picks nor converts.

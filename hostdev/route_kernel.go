@@ -5,7 +5,6 @@ import (
 
 	"github.com/tensormem/tensormem/internal/devcopy"
 	"github.com/tensormem/tensormem/internal/driver"
-	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/plan"
 )
@@ -91,8 +90,7 @@ func (t *table) open(j *job, k *devcopy.Job, uses []mem.Access) error {
 	k.WriteTable(t.staged.Ref().Bytes())
 	uses[0].SetDense(t.staged.Ref(), 0, size, mem.Read)
 	k.Table = t.staged.Ref().Address()
-	// A copy whose values are checked has spent a call on that, and saves one by reading the table where it is.
-	if hostcopy.CanFail(&k.Task) && j.stream.device.kernels.ReachesPinned() {
+	if j.tablesInPlace {
 		return nil
 	}
 	if err := t.onDevice.openOnDevice(j.ctx, j.stream, size); err != nil {

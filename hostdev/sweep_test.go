@@ -231,6 +231,7 @@ func sweepOnce(t *testing.T, r *devtest.Rig, class faultClass, nth int, persiste
 		require.NoError(t, c.close())
 		require.Equal(t, locked, osmem.Count().Locked)
 	}()
+	loadKernels(t, r) // a failure meanwhile would only turn them off
 	class.arm(r, nth, persistent)
 	err := c.run()
 	class.arm(r, 0, false)
@@ -248,7 +249,6 @@ func sweepOnce(t *testing.T, r *devtest.Rig, class faultClass, nth int, persiste
 }
 
 func TestFaultSweep(t *testing.T) {
-	t.Skip("it predates the kernel routes")
 	for _, class := range []faultClass{
 		systemFault("mapping", osmem.FailMap),
 		systemFault("lock", osmem.FailLock),

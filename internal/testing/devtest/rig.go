@@ -226,9 +226,11 @@ func (r *Rig) Moved(work func()) (uploaded, downloaded, calls int64) {
 	uploaded, downloaded, calls = after.Uploaded-before.Uploaded, after.Downloaded-before.Downloaded, after.Calls-before.Calls
 	if r.Controlled() {
 		c := add(r.Counters(), counted, -1)
-		if c.Uploaded != uploaded || c.Downloaded != downloaded || c.Copies != calls {
-			r.t.Errorf("the stream counts %d bytes up, %d down and %d calls, and the driver %d, %d and %d",
-				uploaded, downloaded, calls, c.Uploaded, c.Downloaded, c.Copies)
+		// Only the driver counts a kernel's table, which is sent when it has more than 128 entries of 8 bytes.
+		tables, launches := c.Uploaded-uploaded, after.Launches-before.Launches
+		if tables != 0 && (launches == 0 || tables <= 1024 || tables%8 != 0) || c.Downloaded != downloaded || c.Copies != calls || c.Launches != launches {
+			r.t.Errorf("the stream counts %d bytes up, %d down, %d calls and %d launches, and the driver %d, %d, %d and %d",
+				uploaded, downloaded, calls, launches, c.Uploaded, c.Downloaded, c.Copies, c.Launches)
 		}
 	}
 	return uploaded, downloaded, calls
