@@ -41,7 +41,7 @@ func libraries(t *testing.T, goos string) map[string][]string {
 	for line := range strings.Lines(goCommand(t, []string{"GOOS=" + goos, "CGO_ENABLED=0"}, "list", "-f", format, root+"...")) {
 		var names []string
 		for name := range strings.FieldsSeq(line) {
-			if host, _, _ := strings.Cut(name, "/"); strings.Contains(host, ".") {
+			if !isStandard(name) {
 				names = append(names, strings.TrimPrefix(name, root))
 			}
 		}
@@ -57,6 +57,11 @@ func libraries(t *testing.T, goos string) map[string][]string {
 	return all
 }
 
+func isStandard(name string) bool {
+	host, _, _ := strings.Cut(name, "/")
+	return !strings.Contains(host, ".")
+}
+
 func isInternal(name string) bool { return slices.Contains(strings.Split(name, "/"), "internal") }
 
 func TestImportArrows(t *testing.T) {
@@ -67,6 +72,7 @@ func TestImportArrows(t *testing.T) {
 		"arena":       {"dtype", "shape", "view"},
 		"mapped":      {"dtype", "shape", "view"},
 		"safetensors": {"dtype", "shape", "view", "mapped"},
+		"strtensor":   {"dtype", "shape", "view"},
 		"pinned":      {"dtype", "shape", "view", "arena"},
 		"hostdev":     {"dtype", "shape", "view", "arena", "pinned", "strtensor"},
 	}
@@ -89,6 +95,49 @@ func TestImportArrows(t *testing.T) {
 		assert.Subset(t, []string{"hostdev", "interop/dlpack"}, linkPurego, goos)
 		assert.Contains(t, linkPurego, "interop/dlpack", goos)
 	}
+}
+
+func TestStreamKnowsNothingOfCopying(t *testing.T) {
+	libraries(t, runtime.GOOS) // for the test cache
+	var imports []string
+	for name := range strings.FieldsSeq(goCommand(t, nil, "list", "-f", `{{join .Imports " "}}`, root+"internal/stream")) {
+		if !isStandard(name) {
+			imports = append(imports, strings.TrimPrefix(name, root))
+		}
+	}
+	assert.ElementsMatch(t, []string{"internal/driver", "internal/mem", "internal/race"}, imports)
+}
+
+func TestLibrariesLinkNoTestSupportAndFewModules(t *testing.T) {
+	modules := []string{"golang.org/x/sys/", "golang.org/x/sync/", purego, "github.com/dustin/go-humanize", "github.com/google/pprof/"}
+	isSupport := func(name string) bool {
+		return strings.HasPrefix(name, "internal/testing/") || strings.HasPrefix(name, "internal/bench/")
+	}
+	all := libraries(t, runtime.GOOS)
+	for name, dependencies := range all {
+		if isSupport(name) {
+			continue
+		}
+		for _, dependency := range dependencies {
+			_, ours := all[dependency]
+			known := slices.ContainsFunc(modules, func(module string) bool { return strings.HasPrefix(dependency, module) })
+			assert.True(t, known || ours && !isSupport(dependency), "%s pulls in %s", name, dependency)
+		}
+	}
+}
+
+func TestAssemblyAndPTXHaveOneHomeEach(t *testing.T) {
+	homes := map[string][]string{}
+	for name := range libraries(t, runtime.GOOS) {
+		files, err := os.ReadDir(filepath.Join("..", "..", "..", name))
+		require.NoError(t, err)
+		for _, file := range files {
+			if kind := filepath.Ext(file.Name()); (kind == ".s" || kind == ".ptx") && !slices.Contains(homes[kind], name) {
+				homes[kind] = append(homes[kind], name)
+			}
+		}
+	}
+	assert.Equal(t, map[string][]string{".s": {"internal/hostcopy"}, ".ptx": {"internal/devcopy"}}, homes)
 }
 
 // With cgo on, as it is by default, one import such as net would make the program dynamic.
