@@ -71,6 +71,58 @@ var correct = map[string]func(p *program){
 		must(hostdev.DownloadAsync(p.S, left(p.h), left(p.d)))
 		p.raw[side/2], p.raw[side-1] = 1, 1
 	},
+	"rows that a gather skips": func(p *program) {
+		must(hostdev.UploadAsync(p.S, p.d, p.h, evenRows()))
+		p.raw[side], p.raw[2*side-1] = 1, 1
+	},
+	"rows that a scatter skips": func(p *program) {
+		must(hostdev.DownloadAsync(p.S, p.h, p.d, evenRows()))
+		p.raw[side], p.raw[2*side-1] = 1, 1
+	},
+	"lists after an Async call": func(p *program) {
+		rows, scale := []int{3, 1}, []float32{2}
+		must(hostdev.CopyAsync(p.S, p.d, square(p.Dev), view.Pick(0, rows, rows)))
+		must(hostdev.UploadAsync(p.S, p.d, p.h, hostdev.Convert, view.Affine(0, scale, scale)))
+		rows[0], scale[0] = 0, 0
+	},
+	"write after WaitContext": func(p *program) {
+		p.upload()
+		must(p.h.Tensor().WaitContext(context.Background()))
+		p.raw[5] = 1
+	},
+	"checked access after a cancelled download": func(p *program) {
+		_ = p.cancelled(func(o view.Option) error { return hostdev.Download(p.S, p.h, p.d, o) }) // the data will still arrive
+		p.h.At(0, 5)
+	},
+	"pageable memory after a cancelled download": func(p *program) {
+		raw := make([]int64, side*side)
+		_ = p.cancelled(func(o view.Option) error { return hostdev.Download(p.S, view.Must(view.Of(raw, side, side)), p.d, o) })
+		raw[5] = 1
+	},
+	"a view of a slice that is pinned in place": func(p *program) {
+		data := make([]int64, side*side)
+		h, unpin, err := hostdev.Pin(p.Dev, data)
+		must(err)
+		must(hostdev.DownloadAsync(p.S, view.Must(h.Reshape(side, side)), p.d))
+		view.Must(view.Of(data, -1)).Set(1, 5)
+		must(hostdev.DownloadAsync(p.S, view.Must(h.Reshape(side, side)), p.d))
+		must(unpin())
+		data[5] = 2
+	},
+	"checked access through an import": func(p *program) {
+		m := reimport(p.h)
+		p.download()
+		m.Set(1, 0, 5)
+		must(hostdev.UploadAsync(p.S, p.d, m))
+		must(m.Free())
+		p.h.Set(2, 0, 5)
+	},
+	"a transfer inside Run": func(p *program) {
+		other := p.NewStream()
+		must(p.S.Run(nil, []view.Tensor{p.d.Tensor()}, func(hostdev.Launch) error { return hostdev.DownloadAsync(other, p.h, p.d) }))
+		p.upload()
+		p.h.Set(1, 0, 5)
+	},
 	"pageable memory after an Async call": func(p *program) {
 		m := square(p.Host)
 		raw := view.Must(m.Data())
@@ -118,12 +170,28 @@ var correct = map[string]func(p *program){
 			must(scope.Close())
 		})
 	},
+	"reuse after waiting for room": func(p *program) {
+		a := p.single()
+		var group sync.WaitGroup
+		for range 4 {
+			group.Go(func() {
+				for range 20 {
+					b := view.Must(a.AllocateContext(context.Background(), side*side*8))
+					m := view.Must(view.FromBuffer(b, p.h.DType(), p.h.Tensor().Layout()))
+					view.Must(m.Bytes())[5] = 1
+					must(hostdev.UploadAsync(p.S, p.d, m))
+					must(m.Free())
+				}
+			})
+		}
+		group.Wait()
+	},
 	"round trips on four goroutines": func(p *program) {
 		var group sync.WaitGroup
 		for _, s := range []*hostdev.Stream{p.S, p.S, p.NewStream(), p.NewStream()} {
 			group.Go(func() {
 				for k := range 50 {
-					h, d := square([]view.Allocator{p.Pin, p.Host}[k%2]), square(p.Dev)
+					h, d := square([]view.Allocator{p.Pin, p.Host}[k%2]), square([]view.Allocator{p.Dev, s, s}[k%3])
 					must(hostdev.UploadAsync(s, d, h))
 					must(hostdev.DownloadAsync(s, h, d))
 					must(h.Free())

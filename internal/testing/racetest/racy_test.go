@@ -57,6 +57,22 @@ var racy = map[string]func(p *program){
 		a := view.Must(view.New[float32](p.Host, side, side))
 		unordered(func() { must(view.Convert(a, p.h)) }, func() { a.Set(1, 40, 50) })
 	},
+	"gather_and_set": func(p *program) {
+		a := square(p.Host)
+		unordered(func() { must(view.Copy(a, p.h, evenRows())) }, func() { p.h.Set(1, 2, 5) })
+	},
+	"affine_and_at": func(p *program) {
+		a, scale := view.Must(view.New[float32](p.Host, side, side)), []float32{2}
+		unordered(func() { must(view.Convert(a, p.h, view.Affine(0, scale, scale))) }, func() { a.At(40, 50) })
+	},
+	"ragged_and_at": func(p *program) {
+		unordered(func() { must(view.CopyRagged(p.h, make([][]int64, side), view.Ragged[int64]{Pad: 1})) }, func() { p.h.At(40, 50) })
+	},
+	"set_and_set_through_an_import": func(p *program) {
+		m := reimport(p.h)
+		unordered(func() { m.Set(1, 0, 0) }, func() { p.h.Set(2, 0, 0) })
+		must(m.Free())
+	},
 
 	"write_during_upload":   func(p *program) { p.upload(); p.raw[5] = 1 },
 	"read_during_download":  func(p *program) { p.download(); read(&p.raw[5]) },
@@ -64,6 +80,24 @@ var racy = map[string]func(p *program){
 	"write_during_strided_upload": func(p *program) {
 		must(hostdev.UploadAsync(p.S, left(p.d), left(p.h)))
 		p.raw[7*side+side/2-1] = 1
+	},
+	"write_during_scatter": func(p *program) {
+		must(hostdev.DownloadAsync(p.S, p.h, p.d, evenRows()))
+		p.raw[2*side+5] = 1
+	},
+	"write_during_gather": func(p *program) {
+		must(hostdev.UploadAsync(p.S, p.d, p.h, evenRows()))
+		p.raw[2*side+5] = 1
+	},
+	"read_during_cancelled_download": func(p *program) {
+		_ = p.cancelled(func(o view.Option) error { return hostdev.Download(p.S, p.h, p.d, o) }) // the data will still arrive
+		read(&p.raw[5])
+	},
+	"write_during_upload_of_an_import": func(p *program) {
+		m := reimport(p.h)
+		must(hostdev.UploadAsync(p.S, p.d, m))
+		p.raw[5] = 1
+		must(m.Free())
 	},
 	"write_after_the_wrong_sync": func(p *program) {
 		must(hostdev.UploadAsync(p.NewStream(), p.d, p.h))

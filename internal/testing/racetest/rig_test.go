@@ -10,6 +10,7 @@ import (
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/race"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
+	"github.com/tensormem/tensormem/interop/dlpack"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -40,6 +41,28 @@ func (p *program) sync() { must(p.S.Sync(context.Background())) }
 func (p *program) upload() { must(hostdev.UploadAsync(p.S, p.d, p.h)) }
 
 func (p *program) download() { must(hostdev.DownloadAsync(p.S, p.h, p.d)) }
+
+// cancelled makes a blocking transfer whose context ends while the stream is held, and returns its error.
+func (p *program) cancelled(transfer func(view.Option) error) error {
+	defer p.Hold(p.S)()
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return transfer(view.WithContext(ctx))
+}
+
+// evenRows picks rows 0, 2, 4... on both sides.
+func evenRows() view.Option {
+	rows := make([]int, side/2)
+	for k := range rows {
+		rows[k] = 2 * k
+	}
+	return view.Pick(0, rows, rows)
+}
+
+// reimport returns m after a round trip through DLPack. The caller frees it.
+func reimport(m matrix) matrix {
+	return view.Must(view.As[int64](view.Must(dlpack.Import(view.Must(dlpack.Export(m.Tensor()))))))
+}
 
 func left(m matrix) matrix { return view.Must(m.Slice(1, 0, side/2)) }
 
