@@ -1,243 +1,250 @@
 package fuzz
 
 import (
+	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/driver/emulated"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
 )
 
-// side is the length of both axes of a program's tensors.
-const side = 4
-
-// FuzzProgram runs async transfers, frees and checked accesses over streams that are held and released, and compares them
-// with a model in which each call finishes at once. Calls that must not wait are made while the holds last.
+// FuzzProgram runs copies, kernels, host accesses, frees and closes on cuts of a few tensors, over streams that are held and
+// released, while contexts end and driver calls fail. It compares them with a model in which each call finishes at once, and which
+// knows of each element its value, whether it is damaged, and which streams its unfinished work depends on. A call that has no
+// reason to wait is made while the holds last.
 func FuzzProgram(f *testing.F) {
-	r := newRig(f)
-	onTapes(f, 256, func(t *testing.T, tape *model.Tape) {
-		p := program{rig: r, t: t, pick: tape.Pick}
-		for _, where := range []view.Location{view.Device, view.Pinned, view.Device, view.Pinned, view.Host} {
-			p.slots = append(p.slots, p.allocate(where))
-		}
-		defer p.finish()
-		for len(*tape) > 0 {
-			model.One(p.pick, p.copy, p.hold, p.copy, p.read, p.copy, p.write, p.copy, p.replace, p.zero, p.copy, p.read, p.sync)()
-		}
-		p.release()
-		for _, s := range p.slots {
-			require.Equal(t, s.want, contents(t, r.streams[0], s.view.Tensor()))
-		}
+	onTapes(f, 1024, runProgram)
+}
+
+func runProgram(t *testing.T, tape *model.Tape) {
+	devtest.On(t, model.One(tape.Pick, devtest.Emulated, devtest.Standin), func(_ *testing.T, r *devtest.Rig) {
+		r.Platform = model.One(tape.Pick, devtest.WithKernels, devtest.NoKernels, devtest.WSL, devtest.Refusing)
+		r.Fresh(r.Platform.Name, func(t *testing.T, r *devtest.Rig) {
+			p := newProgram(t, r, tape.Pick)
+			for len(*tape) > 0 {
+				model.One(p.pick, p.copy, p.hold, p.copy, p.read, p.copy, p.write, p.copy, p.replace,
+					p.fill, p.copy, p.read, p.letGo, p.run, p.copy, p.hold, p.close, p.moveAcross)()
+			}
+			p.finish()
+		})
 	})
+}
+
+// streamSet has a bit for each of a program's streams.
+type streamSet uint8
+
+type stream struct {
+	*hostdev.Stream
+	id      streamSet
+	follows streamSet // the streams that its unfinished work may be waiting for
+	release func()    // nil unless it is held
 }
 
 type program struct {
-	*rig
-	t     *testing.T
-	pick  model.Pick
-	slots []*slot
-	holds []func()
+	*devtest.Rig
+	t       *testing.T
+	pick    model.Pick
+	streams []*stream
+	slots   []*slot
+	arena   *arena.Arena // of device memory, for closing
+	scope   *arena.Scope
+	inRun   bool
+	steps   []string
 }
 
-// slot is one allocation, and what the model says it holds.
-type slot struct {
-	view view.View[byte]
-	want []byte
-	uses []use // by transfers that may not have finished
-}
-
-type use struct {
-	lo, hi int
-	write  bool
-}
-
-// part is a view of a slot.
-type part struct {
-	*slot
-	view view.View[byte]
-	list model.List
-}
-
-func (p *program) allocate(where view.Location) *slot {
-	s := &slot{want: make([]byte, side*side)}
-	p.call(false, func() (err error) {
-		s.view, err = view.New[byte](p.memory[where], side, side)
-		return err
-	})
-	return s
-}
-
-// call runs f. If f may wait, the holds end soon after it starts, which is too late for an f that should wait and does not.
-func (p *program) call(mayWait bool, f func() error) {
-	holds, delay := p.holds, time.Minute
-	if mayWait {
-		p.holds, delay = nil, 20*time.Microsecond
-	}
-	timer := time.AfterFunc(delay, func() {
-		for _, release := range holds {
-			release()
+func newProgram(t *testing.T, r *devtest.Rig, pick model.Pick) *program {
+	p := &program{Rig: r, t: t, pick: pick}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log("the program:\n" + strings.Join(p.steps, "\n"))
 		}
 	})
-	require.NoError(p.t, f())
-	require.True(p.t, mayWait || timer.Stop(), "a call waited for work that it does not conflict with")
+	devices := []*hostdev.Device{r.Dev, r.Dev, r.Dev}
+	if pick.Rarely(3) {
+		devices = append(devices, r.Second())
+	}
+	for k, device := range devices {
+		p.streams = append(p.streams, &stream{Stream: view.Must(device.NewStream()), id: 1 << k})
+	}
+	p.arena, p.scope = view.Must(r.Dev.NewArena(arena.Options{})), arena.NewScope(r.Pin)
+	for _, where := range []view.Location{view.Device, view.Pinned, view.Device, view.Pinned, view.Host} {
+		p.slots = append(p.slots, p.allocate(where))
+	}
+	return p
 }
 
-func (p *program) stream() *hostdev.Stream { return model.One(p.pick, p.streams[:]...) }
+func (p *program) log(format string, args ...any) {
+	p.steps = append(p.steps, fmt.Sprintf(format, args...))
+}
 
-func (p *program) hold() { p.holds = append(p.holds, p.device.Emulator().Hold(p.stream())) }
+func (p *program) stream() *stream { return model.One(p.pick, p.streams...) }
 
-func (p *program) release() {
-	for _, release := range p.holds {
-		release()
+// streamFor draws a stream that can serve a call on these slots: one of a device that any of them is on.
+func (p *program) streamFor(slots ...*slot) *stream {
+	able := slices.DeleteFunc(slices.Clone(p.streams), func(s *stream) bool {
+		return !slices.ContainsFunc(slots, func(t *slot) bool { return t.device == s.Device() })
+	})
+	if len(able) == 0 {
+		return p.stream()
 	}
-	p.holds = nil
+	return model.One(p.pick, able...)
+}
+
+func (p *program) held() (set streamSet) {
+	for _, s := range p.streams {
+		if s.release != nil {
+			set |= s.id
+		}
+	}
+	return set
+}
+
+// everything is the set of all streams.
+const everything = ^streamSet(0)
+
+// call runs f, which may wait for these streams and no other. Those that are held are released soon after it starts, which is
+// too late for an f that should wait and does not.
+func (p *program) call(mayWaitFor streamSet, f func() error) error {
+	var releases []func()
+	for _, s := range p.streams {
+		if s.release != nil && s.id&mayWaitFor != 0 {
+			releases = append(releases, s.release)
+		}
+	}
+	released := make(chan struct{})
+	timer := time.AfterFunc(30*time.Microsecond, func() {
+		for _, release := range releases {
+			release()
+		}
+		close(released)
+	})
+	err := f()
+	if !timer.Stop() {
+		<-released
+		for _, s := range p.streams {
+			if s.id&mayWaitFor != 0 {
+				s.release = nil
+			}
+		}
+	}
+	if p.t.Failed() { // the rig has seen f wait for a held stream
+		p.t.FailNow()
+	}
+	return err
+}
+
+func (p *program) must(mayWaitFor streamSet, f func() error) {
+	p.t.Helper()
+	require.NoError(p.t, p.call(mayWaitFor, f))
+}
+
+// hold stops a stream. That also stops what is queued on it already, so it often comes after a sync, which lets the model
+// rule more waits out.
+func (p *program) hold() {
+	if p.held() == 0 && p.pick.Rarely(2) {
+		p.sync()
+	}
+	if s := p.stream(); s.release == nil {
+		p.log("hold stream %d", s.id)
+		s.release = p.Hold(s.Stream)
+	}
+}
+
+func (p *program) letGo() {
+	if s := p.stream(); p.pick.Rarely(4) {
+		p.sync()
+	} else if s.release != nil {
+		p.log("release stream %d", s.id)
+		s.release()
+		s.release = nil
+	}
 }
 
 func (p *program) sync() {
-	if !p.pick.Rarely(3) {
-		if len(p.holds) > 0 {
-			p.holds[0]()
-			p.holds = p.holds[1:]
+	p.log("sync")
+	for _, s := range p.streams {
+		p.must(s.id|s.follows, func() error { return s.Sync(p.t.Context()) })
+	}
+	for _, s := range p.streams {
+		s.follows = 0
+	}
+	for _, s := range p.slots {
+		for k := range s.elements {
+			s.elements[k].writers, s.elements[k].readers = 0, 0
+		}
+	}
+}
+
+// trouble is what is done to one call.
+type trouble struct {
+	ctx   context.Context // ends by itself, so that no hold need; nil for a call that is given none
+	fired bool            // a driver call has failed
+}
+
+func (tr *trouble) options() []view.Option {
+	if tr.ctx == nil {
+		return nil
+	}
+	return []view.Option{view.WithContext(tr.ctx)}
+}
+
+// troubled is call with a drawn trouble. f takes the options that go with it.
+func (p *program) troubled(mayWaitFor streamSet, f func(options ...view.Option) error) (tr trouble, err error) {
+	before := p.Fired()
+	switch roll := p.pick(12); {
+	case p.inRun: // the kernels that follow would read what a failure left
+	case roll == 11:
+		p.log("  the driver has no more memory")
+		p.Fail(emulated.Allocation, 1, true)
+		mayWaitFor = everything // for memory that was freed in flight
+	case roll >= 9:
+		nth := 1 + p.pick(3)
+		p.log("  driver call %d fails", nth)
+		p.Fail(emulated.Transfer, nth, false)
+	case roll >= 6:
+		ctx, cancel := context.WithTimeout(p.t.Context(), time.Duration(p.pick(2))*50*time.Microsecond)
+		defer cancel()
+		tr.ctx, mayWaitFor = ctx, 0
+		p.log("  its context ends")
+	}
+	err = p.call(mayWaitFor, func() error { return f(tr.options()...) })
+	p.Fail(emulated.Transfer, 0, false)
+	p.Fail(emulated.Allocation, 0, false)
+	tr.fired = p.Fired() > before
+	p.log("  -> %v", err)
+	return tr, err
+}
+
+// finish checks every element, or else closes the device under whatever is queued.
+func (p *program) finish() {
+	if p.pick.Rarely(4) {
+		p.log("close the device")
+		p.must(everything, p.Dev.Close)
+		for _, s := range p.slots {
+			p.checkSlice(s)
+			p.free(s, s.device == p.Dev || s.views[0].Location() == view.Pinned)
 		}
 		return
 	}
-	for _, s := range p.streams {
-		p.call(true, func() error { return s.Sync(p.t.Context()) })
+	for _, s := range p.slots {
+		p.checkEveryElement(s)
 	}
 	for _, s := range p.slots {
-		s.uses = nil
+		p.free(s, false)
 	}
-}
-
-func (p *program) finish() {
-	p.release()
-	for _, s := range p.slots {
-		require.NoError(p.t, s.view.Free())
+	p.must(everything, p.scope.Close)
+	p.sync()
+	for _, stats := range []arena.Stats{p.Dev.Stats(), p.Dev.StagingStats(), p.arena.Stats(), p.Pin.Stats()} {
+		require.Zero(p.t, stats.Live+stats.Waiting, "memory is left: %s", stats)
 	}
-	for _, s := range p.streams {
-		require.NoError(p.t, s.Sync(p.t.Context()))
-	}
-	st := p.device.Stats()
-	require.Zero(p.t, st.Live+st.Waiting, "device memory is left: %s", st)
-}
-
-// part draws a rectangle of a slot that is in one of these locations.
-func (p *program) part(rows, columns int, among ...view.Location) part {
-	s := model.One(p.pick, slices.DeleteFunc(slices.Clone(p.slots), func(s *slot) bool { return !slices.Contains(among, s.view.Location()) })...)
-	a := part{s, s.view, model.Strided(0, []int{side, side}, []int{side, 1})}
-	for axis, n := range []int{rows, columns} {
-		lo := p.pick(side - n + 1)
-		a.derive(model.Op{Name: "Slice", Args: []int{axis, lo, lo + n}})
-	}
-	return a
-}
-
-func (p *program) length() int { return side - p.pick(side) }
-
-func (a *part) derive(o model.Op) {
-	a.view, a.list = view.Must(model.Apply(o, a.view)), view.Must(model.Apply(o, a.list))
-}
-
-func (a *part) use(write bool) use { return use{slices.Min(a.list.At), a.list.End(), write} }
-
-// conflicts reports whether the host may have to wait before it uses a.
-func (a *part) conflicts(write bool) bool {
-	u := a.use(write)
-	return slices.ContainsFunc(a.uses, func(v use) bool { return (u.write || v.write) && u.lo < v.hi && v.lo < u.hi })
-}
-
-func (a *part) values() []byte {
-	var values []byte
-	for _, at := range a.list.At {
-		values = append(values, a.want[at])
-	}
-	return values
-}
-
-func (a *part) assign(values []byte) {
-	for n, at := range a.list.At {
-		a.want[at] = values[n]
-	}
-}
-
-func (p *program) copy() {
-	rows, columns := p.length(), p.length()
-	anywhere := []view.Location{view.Device, view.Pinned}
-	if p.pick.Rarely(6) {
-		anywhere = append(anywhere, view.Host)
-	}
-	dst, src := p.part(rows, columns, anywhere...), p.part(rows, columns, anywhere...)
-	reversed := p.pick.Rarely(8)
-	if reversed {
-		src.derive(model.Op{Name: "Step", Args: []int{p.pick(2), -1}})
-	}
-	to, from := dst.view.Location(), src.view.Location()
-	transfer := to == view.Device || from == view.Device
-	mayWait := to != from && reversed || to == view.Host || from == view.Host
-	if !transfer {
-		mayWait = dst.conflicts(true) || src.conflicts(false)
-	}
-	s := p.stream()
-	p.call(mayWait, func() error { return move(s, dst.view.Tensor(), src.view.Padded()) })
-	dst.assign(src.values())
-	if transfer {
-		dst.uses = append(dst.uses, dst.use(true))
-		src.uses = append(src.uses, src.use(false))
-	}
-}
-
-func (p *program) zero() {
-	a, s := p.part(p.length(), p.length(), view.Device), p.stream()
-	p.call(false, func() error { return hostdev.ZeroAsync(s, a.view) })
-	a.assign(make([]byte, a.view.Len()))
-}
-
-func (p *program) read() {
-	a := p.part(p.length(), p.length(), view.Pinned, view.Host)
-	var got []byte
-	p.call(a.conflicts(false), func() error {
-		if a.view.IsContiguous() && p.pick(2) == 0 {
-			data, err := a.view.ConstData()
-			got = slices.Clone(data)
-			return err
-		}
-		for index := range a.view.Shape().Indices() {
-			got = append(got, a.view.At(index...))
-		}
-		return nil
-	})
-	require.Equal(p.t, a.values(), got)
-}
-
-func (p *program) write() {
-	a := p.part(p.length(), p.length(), view.Pinned, view.Host)
-	values := model.Noise(uint64(p.pick(256)), a.view.Len())
-	p.call(a.conflicts(true), func() error {
-		if a.view.IsContiguous() && p.pick(2) == 0 {
-			data, err := a.view.Data()
-			copy(data, values)
-			return err
-		}
-		n := 0
-		for index := range a.view.Shape().Indices() {
-			a.view.Set(values[n], index...)
-			n++
-		}
-		return nil
-	})
-	a.assign(values)
-}
-
-// replace frees a slot, and zeroes a new one of the same size, which would spoil transfers if it reused their memory.
-func (p *program) replace() {
-	k := p.pick(len(p.slots))
-	old := p.slots[k].view
-	p.call(false, old.Free)
-	p.slots[k] = p.allocate(old.Location())
-	require.ErrorIs(p.t, move(p.stream(), p.slots[0].view.Tensor(), old.Padded()), view.ErrFreed)
-	require.ErrorIs(p.t, old.Free(), view.ErrFreed)
 }

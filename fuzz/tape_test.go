@@ -48,15 +48,7 @@ func newRig(f *testing.F) *rig {
 
 // move starts a copy by the call that suits the two locations.
 func move(s *hostdev.Stream, dst view.Tensor, src view.Padded, options ...view.Option) error {
-	switch to, from := dst.Location() == view.Device, src.Unpadded().Location() == view.Device; {
-	case to && from:
-		return hostdev.CopyAsync(s, dst, src, options...)
-	case to:
-		return hostdev.UploadAsync(s, dst, src, options...)
-	case from:
-		return hostdev.DownloadAsync(s, dst, src, options...)
-	}
-	return view.Copy(dst, src, options...)
+	return start(s, dst, src, true, options)
 }
 
 func bytesOf(b []byte) view.Tensor { return view.Must(view.Of(b, -1)).Tensor() }

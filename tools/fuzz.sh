@@ -20,10 +20,11 @@ if [ -z "$targets" ]; then
 	exit 1
 fi
 
+# By default each new input is minimised for up to a minute, during which a slow target tries nothing else.
 failed=
 for target in $targets; do
 	echo "fuzz $target for $time"
-	"$go" test -run '^$' -fuzz "^${target#*:}\$" -fuzztime "$time" "${target%:*}" || failed="$failed $target"
+	"$go" test -run '^$' -fuzz "^${target#*:}\$" -fuzztime "$time" -fuzzminimizetime 50x "${target%:*}" || failed="$failed $target"
 done
 if [ -n "$failed" ]; then
 	echo "failed:$failed" >&2

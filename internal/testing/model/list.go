@@ -119,6 +119,16 @@ func (l List) take(axis, first, step, n int) List {
 	})
 }
 
+// Pick keeps these indices of an axis, in this order.
+func (l List) Pick(axis int, indices []int) List {
+	dims := slices.Clone(l.Dims)
+	dims[axis] = len(indices)
+	return build(dims, l.Width, func(index []int) int {
+		index[axis] = indices[index[axis]]
+		return l.Position(index)
+	})
+}
+
 // Slice models [shape.Layout.Slice]. Like the methods after it, it fails with the sentinel that the library's error must match.
 func (l List) Slice(axis, lo, hi int) (List, error) {
 	if axis = l.positive(axis); !l.has(axis) || lo < 0 || hi < lo || hi > l.Dims[axis] {
