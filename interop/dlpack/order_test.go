@@ -37,10 +37,10 @@ func newConsumer(t *testing.T, r *devtest.Rig) *consumer {
 	return c
 }
 
-// fill queues a kernel that writes value to a dense tensor of bytes.
-func (c *consumer) fill(t *testing.T, v view.View[byte], value byte) {
+// fill queues a kernel that writes 9 to a dense tensor of bytes.
+func (c *consumer) fill(t *testing.T, v view.View[byte]) {
 	e := export(t, v.Tensor())
-	require.NoError(t, c.Do(func() error { return c.rig.Standin.LaunchFill(c.stream, e.data, v.Len(), value) }))
+	require.NoError(t, c.Do(func() error { return c.rig.Standin.LaunchFill(c.stream, e.data, v.Len(), 9) }))
 	e.end()
 }
 
@@ -66,7 +66,7 @@ func TestMemoryIsNotReusedUnderAConsumersKernels(t *testing.T) {
 		var next []view.View[byte]
 		for _, from := range []view.Allocator{r.Dev, scope, r.Dev} {
 			v := view.Must(view.New[byte](from, 4))
-			c.fill(t, v, 9)
+			c.fill(t, v)
 			require.NoError(t, v.Free())
 			require.NoError(t, scope.Reset())
 			next = append(next, view.Must(view.New[byte](r.Dev, 4)))
@@ -87,7 +87,7 @@ func TestAFullArenaWaitsForAConsumersKernels(t *testing.T) {
 		const size = 2 << 20
 		c, a := newConsumer(t, r), view.Must(r.Dev.NewArena(arena.Options{Limit: size}))
 		v := view.Must(view.New[byte](a, size))
-		c.fill(t, v, 9)
+		c.fill(t, v)
 		require.NoError(t, v.Free())
 		time.AfterFunc(5*time.Millisecond, c.release)
 		again := view.Must(view.New[byte](a, size))
@@ -99,7 +99,7 @@ func TestAFullArenaWaitsForAConsumersKernels(t *testing.T) {
 func TestCheckedCallsFollowAConsumersKernels(t *testing.T) {
 	devtest.On(t, devtest.Standin, func(t *testing.T, r *devtest.Rig) {
 		c, whole := newConsumer(t, r), view.Must(view.New[byte](r.Dev, 4))
-		c.fill(t, view.Must(whole.Slice(0, 0, 2)), 9)
+		c.fill(t, view.Must(whole.Slice(0, 0, 2)))
 		requireBusy(t, whole)
 		require.Equal(t, []byte{0, 0}, download(t, r, view.Must(whole.Slice(0, 2, 4))), "what was not exported does not wait")
 
@@ -119,7 +119,7 @@ func TestAnImportIsKeptForTheNextConsumersKernels(t *testing.T) {
 		c, p := newConsumer(t, r), produce(t)
 		p.data, p.device, p.dtype = view.Must(c.Alloc(12)), device{deviceCUDA, 0}, dataType{codeUint, 8, 1}
 		v := view.Must(view.As[byte](view.Must(p.give())))
-		c.fill(t, v, 9)
+		c.fill(t, v)
 		requireBusy(t, v)
 		require.NoError(t, v.Free())
 		require.Zero(t, p.deleted.Load())
@@ -131,7 +131,7 @@ func TestAnImportIsKeptForTheNextConsumersKernels(t *testing.T) {
 func TestClosingWaitsForAConsumersKernels(t *testing.T) {
 	devtest.On(t, devtest.Standin, func(t *testing.T, r *devtest.Rig) {
 		c := newConsumer(t, r)
-		c.fill(t, view.Must(view.New[byte](r.Dev, 4)), 9)
+		c.fill(t, view.Must(view.New[byte](r.Dev, 4)))
 		time.AfterFunc(5*time.Millisecond, c.release)
 		require.NoError(t, r.Dev.Close()) // freeing memory under a kernel would be a violation
 		require.Zero(t, r.Counters().DeviceBytes)
@@ -164,7 +164,7 @@ func TestAFailedWaitForAConsumerReleasesNothing(t *testing.T) {
 		require.NoError(t, v.Tensor().Wait())
 
 		r.Fail(emulated.EventCall, 1, true)
-		c.fill(t, v, 9)
+		c.fill(t, v)
 		require.ErrorContains(t, v.Tensor().Wait(), "cuCtxSynchronize")
 		r.Fail(emulated.EventCall, 0, false)
 		require.Eventually(t, func() bool { return v.Tensor().Wait() == nil }, time.Minute, time.Millisecond)
