@@ -38,7 +38,8 @@ type heap struct {
 	blocks []*block      // live or held
 	issued []view.Tensor // what the arena has handed out, chunks of scopes included, and may still be live
 	stamp  byte
-	want   arena.Stats
+	want   arena.Stats // Live and Peak count scopes' chunks whole, though a scope may have given the unused end of one back
+	least  arena.Stats // Live and Peak count only the views
 }
 
 // block is an allocation whose every byte is its stamp.
@@ -80,13 +81,20 @@ func (h *heap) tally() {
 	for _, t := range h.issued {
 		h.want.Live += int64(t.Size())
 	}
-	h.want.Peak = max(h.want.Peak, h.want.Live)
+	h.least.Live = 0
+	for _, b := range h.blocks {
+		if !b.ended {
+			h.least.Live += int64(len(b.raw))
+		}
+	}
+	h.want.Peak, h.least.Peak = max(h.want.Peak, h.want.Live), max(h.least.Peak, h.least.Live)
 }
 
 func (h *heap) compare() {
 	h.tally()
 	got, want := h.arena.Stats(), h.want
 	want.Reserved, want.PeakReserved, want.Waiting, want.LargestFree, want.Slabs = got.Reserved, got.PeakReserved, got.Waiting, got.LargestFree, got.Slabs
+	want.Live, want.Peak = min(max(got.Live, h.least.Live), want.Live), min(max(got.Peak, h.least.Peak), want.Peak)
 	require.Equal(h.t, want, got)
 	require.True(h.t, got.Live+got.LargestFree <= got.Reserved && got.Reserved <= got.PeakReserved && got.PeakReserved <= int64(h.limit), "%s", got)
 }
@@ -109,6 +117,7 @@ func (h *heap) allocate() {
 	b := &block{scope: scope}
 	h.place(b, t)
 	h.blocks = append(h.blocks, b)
+	h.tally()
 }
 
 // place checks that t is b's alone and holds b's stamp, which is 0 at first, and stamps it anew.
@@ -194,7 +203,7 @@ func (h *heap) grow() {
 			require.Equal(h.t, size, grown.Size())
 			t := whole(grown)
 			require.Equal(h.t, b.start, view.Must(t.Address()))
-			h.issued[slices.Index(h.issued, b.tensor)] = t
+			h.issued[slices.IndexFunc(h.issued, func(old view.Tensor) bool { return old.Buffer() == b.tensor.Buffer() })] = t
 			h.place(b, t)
 			h.tally()
 		}
