@@ -26,7 +26,7 @@ func (r *Ref) Inherit(size int, fences []Fence) {
 	var a Access
 	a.SetDense(r, 0, size, Overwrite)
 	for _, f := range fences {
-		if b := r.block; f.Timeline.Attach(&a, f.Seq) {
+		if b := r.block; f.Timeline.Attach(a, f.Seq) {
 			b.mu.Lock()
 			if len(b.uses) > 0 { // or else it has finished meanwhile
 				b.inherited = append(b.inherited, f)

@@ -64,7 +64,7 @@ func (s *fakeStream) Wait(_ context.Context, seq uint64) error {
 	return s.err
 }
 
-func (s *fakeStream) Attach(a *Access, seq uint64) bool {
+func (s *fakeStream) Attach(a Access, seq uint64) bool {
 	if seq <= s.Done.Load() {
 		return false
 	}

@@ -15,8 +15,8 @@ type Stream interface {
 	Wait(ctx context.Context, seq uint64) error
 	// Expedite has the work up to seq retired as soon as it finishes. It takes no lock.
 	Expedite(seq uint64)
-	// Attach makes the work numbered seq use a, and reports false if that has finished.
-	Attach(a *Access, seq uint64) bool
+	// Attach makes the work numbered seq use a, and reports false if that has finished. A pointer to a would escape.
+	Attach(a Access, seq uint64) bool
 	// Err says why unfinished work cannot be retired at present. It takes no lock.
 	Err() error
 }

@@ -251,12 +251,12 @@ func (o *Op) use(a *mem.Access) {
 }
 
 // Attach implements mem.Stream.
-func (q *Queue) Attach(a *mem.Access, seq uint64) bool {
+func (q *Queue) Attach(a mem.Access, seq uint64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if seq <= q.claimed {
 		return false
 	}
-	q.at(seq).use(a)
+	q.at(seq).use(&a)
 	return true
 }

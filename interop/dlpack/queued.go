@@ -48,7 +48,7 @@ func (g gpu) afterQueuedWork(a *mem.Access) {
 		w = &queuedWork{retired: make(chan struct{}), failed: make(chan struct{})}
 		w.timeline.Stream, waits.next[g] = w, w
 	}
-	w.Attach(a, 1)
+	w.Attach(*a, 1)
 	if !waiting {
 		go g.retireAll()
 	}
@@ -117,7 +117,7 @@ func (w *queuedWork) retire() {
 }
 
 // Attach implements mem.Stream.
-func (w *queuedWork) Attach(a *mem.Access, seq uint64) bool {
+func (w *queuedWork) Attach(a mem.Access, seq uint64) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	at := mem.Fence{Timeline: &w.timeline, Seq: seq}
