@@ -145,3 +145,25 @@ func TestAllocatorsThatCannotBeFollowedAreRefused(t *testing.T) {
 		require.Contains(t, failures(t, func(tb testing.TB) { arenatest.NoLeaks(tb, a) }), want)
 	}
 }
+
+func forgetsToRelease(v view.View[byte]) (release func()) { return view.Must(v.Tensor().Hold()) }
+
+func TestAHoldThatIsNeverReleasedIsALeak(t *testing.T) {
+	a, other := newArena(t, arena.Options{}), newArena(t, arena.Options{})
+	scope := arena.NewScope(a)
+	for _, from := range []view.Allocator{a, scope} {
+		var releases []func()
+		got := failures(t, func(tb testing.TB) {
+			arenatest.NoLeaks(tb, from)
+			v, elsewhere := view.Must(view.New[byte](from, 100)), view.Must(view.New[byte](other, 7))
+			view.Must(v.Tensor().Hold())()
+			releases = append(releases, forgetsToRelease(v), forgetsToRelease(elsewhere))
+			require.NoError(tb, v.Free())
+			require.NoError(tb, scope.Reset())
+		})
+		require.Regexp(t, `^arenatest: leaked 100 B in 1 unreleased hold\n100 B in 1 unreleased hold of host memory, held at:\n\t\S+\.forgetsToRelease `, got)
+		for _, release := range releases {
+			release()
+		}
+	}
+}

@@ -2,6 +2,7 @@
 //
 //	memprof.Start(512 << 10)
 //	http.Handle("/debug/pprof/tensors", memprof.Handler())
+//	http.Handle("/debug/arenas", memprof.SnapshotHandler())
 //
 // The profile has the heap profile's four sample types, and covers host, pinned and device memory alike. Each sample has the
 // label "memory", which is one of those three, and "arena" if the allocator has a name.
@@ -9,6 +10,9 @@
 // What counts is the bytes that tensors ask for, from the call that makes one until it is freed or its allocator is reset or
 // closed. A scope's bytes therefore count once, as its views. A transfer that stages counts as allocating from the arena
 // "staging". Slack in slabs, and buffers taken straight from an Allocate method, show only in an arena's Stats.
+//
+// A tensor that is freed while [view.Tensor.Hold] keeps it stays in use until the hold is released. It is then shown at the call
+// of Hold, with the label "state" set to "held".
 //
 // While the profiler is off, it costs an allocation one atomic load. All functions are safe for concurrent use.
 package memprof
@@ -21,6 +25,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/sample"
 )
 
 const defaultRate = 512 << 10
@@ -44,8 +49,8 @@ func Start(rate int) {
 	profiler.Lock()
 	defer profiler.Unlock()
 	if !profiler.running {
-		r := &recording{sites: map[string]*site{}}
-		r.observer.Allocated = r.allocated
+		r := &recording{sites: map[string]*site{}, holds: map[*hold]struct{}{}}
+		r.observer.Allocated, r.observer.Held = r.allocated, r.held
 		profiler.current, profiler.running = r, true
 		defer r.observer.Start()
 	}
@@ -69,14 +74,23 @@ type recording struct {
 
 	mu    sync.Mutex
 	sites map[string]*site
+	holds map[*hold]struct{} // sampled, and not yet released
 }
 
 // site is a call stack with its labels.
 type site struct {
-	stack        mem.Stack
+	*sample.Site
 	memory       mem.Location
 	arena        string
 	alloc, inUse tally // guarded by the recording's lock
+}
+
+// hold is a sampled outside hold. It counts only once its tensor has been freed, which is looked at when the profile is
+// written: a listener for each hold would pile up on a tensor that lives long.
+type hold struct {
+	site *site
+	ref  mem.Ref
+	tally
 }
 
 // tally is an estimate. A sample seldom stands for a whole number of objects, so they are rounded only when written.
@@ -108,27 +122,57 @@ func weigh(size int, rate int64) float64 {
 	return 0
 }
 
+// sample draws whether size bytes at r are sampled. If so they show in snapshots and errors until the sample is removed.
+func (p *recording) sample(r *mem.Ref, size int, isHold bool) (s *site, weight tally, live *sample.Sample) {
+	if weight.objects = weigh(size, p.rate.Load()); weight.objects == 0 {
+		return nil, weight, nil
+	}
+	weight.bytes = int64(math.Round(weight.objects * float64(size)))
+	origin := r.Block().Origin
+	s = p.site(sample.Site{Stack: mem.Callers(), Hold: isHold}, r.Location(), origin.Name)
+	live = &sample.Sample{Site: s.Site, Origin: origin, Address: r.Address(), Bytes: weight.bytes}
+	live.Add()
+	return s, weight, live
+}
+
 func (p *recording) allocated(r mem.Ref, size int, _ any) {
-	objects := weigh(size, p.rate.Load())
-	if objects == 0 {
+	s, weight, live := p.sample(&r, size, false)
+	if s == nil {
 		return
 	}
-	bytes := int64(math.Round(objects * float64(size)))
-	s := p.site(mem.Callers(), r.Location(), r.Block().Origin.Name)
 	p.mu.Lock()
-	s.alloc.add(objects, bytes)
-	s.inUse.add(objects, bytes)
+	s.alloc.add(weight.objects, weight.bytes)
+	s.inUse.add(weight.objects, weight.bytes)
 	p.mu.Unlock()
 	r.OnEnd(func(mem.Cause) {
+		live.Remove()
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		s.inUse.add(-objects, -bytes)
+		s.inUse.add(-weight.objects, -weight.bytes)
 	})
 }
 
-func (p *recording) site(stack mem.Stack, memory mem.Location, arena string) *site {
-	key := append(make([]byte, 0, 512), byte(memory), byte(len(stack)))
-	for _, pc := range stack {
+func (p *recording) held(r mem.Ref) (released func()) {
+	s, weight, live := p.sample(&r, r.Size(), true)
+	if s == nil {
+		return nil
+	}
+	h := &hold{s, r, weight}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.holds[h] = struct{}{}
+	return func() {
+		live.Remove()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.holds, h)
+	}
+}
+
+// site returns the record for a stack and its labels. A stack that ends in Hold never ends in an allocation too.
+func (p *recording) site(at sample.Site, memory mem.Location, arena string) *site {
+	key := append(make([]byte, 0, 512), byte(memory), byte(len(at.Stack)))
+	for _, pc := range at.Stack {
 		key = binary.AppendUvarint(key, uint64(pc))
 	}
 	key = append(key, arena...)
@@ -137,19 +181,32 @@ func (p *recording) site(stack mem.Stack, memory mem.Location, arena string) *si
 	defer p.mu.Unlock()
 	s := p.sites[string(key)]
 	if s == nil {
-		s = &site{stack: stack, memory: memory, arena: arena}
+		s = &site{Site: new(at), memory: memory, arena: arena}
 		p.sites[string(key)] = s
 	}
 	return s
 }
 
-// snapshot copies the sites as they are at one instant.
+// snapshot copies the sites as they are at one instant. Memory that several holds keep counts for one of them.
 func (p *recording) snapshot() []site {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	kept, counted := map[*site]tally{}, map[mem.Ref]bool{}
+	for h := range p.holds {
+		// Under sampling each hold stands for others as well, so this is exact only at a rate of 1.
+		if h.ref.Stale() && !counted[h.ref] {
+			t := kept[h.site]
+			t.add(h.objects, h.bytes)
+			kept[h.site], counted[h.ref] = t, true
+		}
+	}
 	sites := make([]site, 0, len(p.sites))
 	for _, s := range p.sites {
-		sites = append(sites, *s)
+		if t, ok := kept[s]; ok {
+			sites = append(sites, site{Site: s.Site, memory: s.memory, arena: s.arena, inUse: t})
+		} else if !s.Hold {
+			sites = append(sites, *s)
+		}
 	}
 	return sites
 }

@@ -103,7 +103,10 @@ func (b *builder) add(s *site) {
 	if s.arena != "" {
 		sample.Label["arena"] = []string{s.arena}
 	}
-	for _, f := range s.stack.Frames() {
+	if s.Hold {
+		sample.Label["state"] = []string{"held"}
+	}
+	for _, f := range s.Stack.Frames() {
 		if f.Function != "runtime.goexit" {
 			sample.Location = append(sample.Location, b.location(&f))
 		}

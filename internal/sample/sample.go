@@ -14,7 +14,7 @@ import (
 // Site is a call stack that allocates or holds memory. Samples of one site share one Site.
 type Site struct {
 	Stack mem.Stack
-	Hold  bool // it took an outside hold, and the tensor has been freed since
+	Hold  bool // it takes an outside hold
 }
 
 // Describe says what the site did and names its innermost frame, as in "allocated by main.load at /src/main.go:12".
