@@ -6,6 +6,8 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/pin"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
@@ -55,7 +57,11 @@ func (d *Device) pin(r mem.Ref, readOnly bool) (p *pinning, err error) {
 	}
 	p = &pinning{device: d}
 	if r.Size() > 0 {
-		if p.unregister, err = d.register(r.Pointer(), r.Size(), readOnly); err != nil {
+		err = pin.WithinRAM(osmem.NotResident(r.Bytes()), func() (err error) {
+			p.unregister, err = d.register(r.Pointer(), r.Size(), readOnly)
+			return err
+		})
+		if err != nil {
 			return nil, fmt.Errorf("%d bytes at %#x: %w", r.Size(), r.Address(), err)
 		}
 	}

@@ -140,6 +140,17 @@ func TestPagesArriveWithTouchAndLeaveWithRelease(t *testing.T) {
 	}
 }
 
+func TestDiscardedPagesLeaveRAM(t *testing.T) {
+	skipUnderEmulation(t)
+	m := mustMap(t, 2*HugePage)
+	b := m.Bytes()
+	Touch(b, -1, 1)
+	require.Zero(t, NotResident(b))
+	require.NoError(t, m.Discard(PageSize, HugePage))
+	require.Equal(t, HugePage-PageSize, NotResident(b[1:]))
+	require.Equal(t, HugePage+PageSize, resident(t, b))
+}
+
 func TestEvictRoundsOutward(t *testing.T) {
 	skipUnderEmulation(t)
 	f, contents := randomFile(t, 4*PageSize)

@@ -29,6 +29,9 @@ func RAM() (Size, bool) {
 	return readRAM(os.DirFS("/"))
 }
 
+// NotResident returns the bytes of b's pages that locking them would add to RAM, or 0 where that is unknown.
+func NotResident(b []byte) int { return sysNotResident(b) }
+
 // Mappable bounds the size of one mapping that the system has refused: no freeing would make room for a larger one.
 func Mappable() (bytes int64, ok bool) {
 	bytes = sysAddressLimit()

@@ -34,6 +34,23 @@ func sysAdviseSmall(b []byte) { _ = unix.Madvise(b, unix.MADV_NOHUGEPAGE) }
 // sysDropPages frees b's pages, which then read as zero. It reports false if they are locked.
 func sysDropPages(b []byte) bool { return unix.Madvise(b, unix.MADV_DONTNEED) == nil }
 
+func sysNotResident(b []byte) (bytes int) {
+	var resident [4096]byte
+	into := misalignment(b, PageSize)
+	for start, left := address(b)-uintptr(into), roundUp(into+len(b), PageSize)/PageSize; left > 0; {
+		pages := min(left, len(resident))
+		_, _, errno := unix.Syscall(unix.SYS_MINCORE, start, uintptr(pages*PageSize), uintptr(unsafe.Pointer(&resident)))
+		if errno != 0 {
+			return 0
+		}
+		for _, state := range resident[:pages] {
+			bytes += int(^state&1) * PageSize
+		}
+		start, left = start+uintptr(pages*PageSize), left-pages
+	}
+	return bytes
+}
+
 // sysPopulate reports false before Linux 5.14.
 func sysPopulate(b []byte) bool { return unix.Madvise(b, unix.MADV_POPULATE_WRITE) == nil }
 

@@ -12,6 +12,8 @@ func sysAdviseSmall([]byte) {}
 
 func sysDropPages([]byte) bool { return false }
 
+func sysNotResident([]byte) int { return 0 }
+
 func sysPopulate([]byte) bool { return false }
 
 func sysPreferNode([]byte, int) {}

@@ -28,6 +28,9 @@ var claimed struct {
 // WithinRAM calls lock, which touches and locks size more bytes, only if the machine and the process's cgroups have them. Touching
 // what they lack would not fail: the system would kill a process.
 func WithinRAM(size int, lock func() error) error {
+	if size == 0 {
+		return lock()
+	}
 	if err := claim(int64(size)); err != nil {
 		return err
 	}
