@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,49 +22,94 @@ const bar = 1.5
 // batch is the operations in one unit of work, at either scale.
 const batch = 10_000
 
-// scaling times a batch at a scale and at ten times that, by turns, and fails above the bar.
-func scaling(b *testing.B, name string, scale int, prepare func(b *testing.B, scale int) (work func() error)) {
+// The bytes of a view.Buffer, and about those of an arena's record of a block.
+const (
+	handleSize = 48
+	recordSize = 384
+)
+
+// workload returns a function that does one batch at a scale.
+type workload func(b *testing.B, scale int) (work func() error)
+
+// scaling times a batch at a scale and at ten times that, by turns, and fails above the bar. If there is a floor, it is the least
+// that any implementation does, and what it loses at the larger scale is the machine's doing and is allowed for.
+func scaling(b *testing.B, name string, scale int, ours, floor workload) {
 	b.Run(name, func(b *testing.B) {
-		results, err := measure.Effort{Rounds: 21, Turn: 40 * time.Millisecond}.Compare(
-			measure.Case{Run: measure.Repeat(prepare(b, scale))}, measure.Case{Run: measure.Repeat(prepare(b, 10*scale))})
+		var cases []measure.Case
+		for _, w := range []workload{ours, floor} {
+			if w != nil {
+				cases = append(cases, measure.Case{Run: measure.Repeat(w(b, scale))}, measure.Case{Run: measure.Repeat(w(b, 10*scale))})
+			}
+		}
+		results, err := measure.Effort{Rounds: 21, Turn: 40 * time.Millisecond}.Compare(cases...)
 		require.NoError(b, err)
-		small, large := results[0].Nanos/batch, results[1].Nanos/batch
+		small, large, allowed := results[0].Nanos/batch, results[1].Nanos/batch, 0.0
+		if floor != nil {
+			allowed = max(results[3].Nanos-results[2].Nanos, 0) / batch
+			b.ReportMetric(allowed, "ns/op-lost-by-two-loads")
+		}
+		ratio := large / (small + allowed)
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(small, fmt.Sprintf("ns/op@%d", scale))
 		b.ReportMetric(large, fmt.Sprintf("ns/op@%d", 10*scale))
-		b.ReportMetric(large/small, "ratio")
-		if large/small > bar {
-			b.Errorf("%.0f ns at %d and %.0f ns at %d: the ratio is %.2f, and the bar %.1f", small, scale, large, 10*scale, large/small, bar)
+		b.ReportMetric(ratio, "ratio")
+		if ratio > bar {
+			b.Errorf("%.0f ns at %d and %.0f ns at %d, allowing %.0f ns for cache misses: the ratio is %.2f, and the bar %.1f",
+				small, scale, large, 10*scale, allowed, ratio, bar)
 		}
 	})
+}
+
+// twoLoads is all that a checked free cannot do without: it reads one of n handles at random, and then the generation in that
+// handle's record. As in a Free, which ends in an atomic write, the next operation cannot start early.
+func twoLoads(_ *testing.B, n int) func() error {
+	type record struct {
+		generation atomic.Uint64
+		_          [recordSize - 8]byte
+	}
+	type handle struct {
+		record *record
+		_      [handleSize - 8]byte
+	}
+	random, handles := rand.New(rand.NewPCG(2, 0)), make([]handle, n)
+	for _, k := range random.Perm(n) {
+		handles[k].record = new(record)
+	}
+	k := 0
+	return func() error {
+		for range batch {
+			k = (random.IntN(n) + int(handles[k].record.generation.Add(1)>>63)) % n
+		}
+		return nil
+	}
 }
 
 func BenchmarkScaling(b *testing.B) {
 	scaling(b, "live buffers, oldest freed", 10_000, func(b *testing.B, n int) func() error {
 		next := 0
 		return churn(b, n, func() int { next = (next + 1) % n; return next })
-	})
+	}, nil)
 	scaling(b, "live buffers, any freed", 10_000, func(b *testing.B, n int) func() error {
 		random := rand.New(rand.NewPCG(2, 0))
 		return churn(b, n, func() int { return random.IntN(n) })
-	})
+	}, twoLoads)
 	scaling(b, "queued on one buffer, same bytes", 1000, func(b *testing.B, n int) func() error {
 		return queue(b, n, func(a view.Allocator) func(int) view.View[byte] {
 			one := view.Must(view.New[byte](a, row))
 			return func(int) view.View[byte] { return one }
 		})
-	})
+	}, nil)
 	scaling(b, "queued on one buffer, a row each", 1000, func(b *testing.B, n int) func() error {
 		return queue(b, n, func(a view.Allocator) func(int) view.View[byte] {
 			rows := view.Must(view.New[byte](a, n, row))
 			return func(k int) view.View[byte] { return view.Must(rows.Index(0, k)) }
 		})
-	})
+	}, nil)
 	scaling(b, "queued on a buffer each", 1000, func(b *testing.B, n int) func() error {
 		return queue(b, n, func(a view.Allocator) func(int) view.View[byte] {
 			return func(int) view.View[byte] { return view.Must(view.New[byte](a, row)) }
 		})
-	})
+	}, nil)
 }
 
 // churn keeps n buffers of random sizes live. An operation frees one and allocates another.

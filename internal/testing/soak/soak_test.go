@@ -44,16 +44,9 @@ func TestSoak(t *testing.T) {
 				return
 			}
 			settle(t, w)
-			debug.FreeOSMemory()
-			for _, g := range gauges {
-				g.readings = append(g.readings, g.read())
-			}
+			readAll(gauges)
 		}
-		for _, g := range gauges {
-			t.Logf("%-16s %v", g.name, g.readings)
-			early, late := slices.Max(g.readings[:rounds/2]), slices.Max(g.readings[rounds/2:])
-			assert.LessOrEqual(t, late, early+early/8+g.slack, "%s grew", g.name)
-		}
+		requireFlat(t, gauges)
 		t.Logf("%d operations, %d closes, and %d uses that a close cut short", w.made.Load(), w.closes.Load(), w.cutShort.Load())
 		require.NoError(t, w.close())
 		settle(t, w)
@@ -85,6 +78,21 @@ type gauge struct {
 	slack    int64
 	read     func() int64
 	readings []int64
+}
+
+func readAll(gauges []*gauge) {
+	debug.FreeOSMemory()
+	for _, g := range gauges {
+		g.readings = append(g.readings, g.read())
+	}
+}
+
+func requireFlat(t *testing.T, gauges []*gauge) {
+	for _, g := range gauges {
+		t.Logf("%-16s %v", g.name, g.readings)
+		early, late := slices.Max(g.readings[:rounds/2]), slices.Max(g.readings[rounds/2:])
+		assert.LessOrEqual(t, late, early+early/8+g.slack, "%s grew", g.name)
+	}
 }
 
 // goroutineSlack allows for those that have finished their work, and are still on their way out.
