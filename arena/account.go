@@ -22,11 +22,12 @@ type sourceRefusal struct {
 	measured bool   // leastTaken covers this refusal
 	shed     bool   // the account's idle slabs have been given up at least once
 	shedDone bool   // and have reached the source, which is waited for even if it looks too little: the estimate may be wrong
-	// leastTaken is the least that the account has had while the source refused, plus one. Only going lower can help, which ends
-	// the wait of a hopeless request even if other work keeps freeing slabs.
-	leastTaken int64
-	pause      time.Duration
-	retryAt    time.Time
+	// leastTaken is the least that the account has had while the source refused. A plain request waits only for going lower,
+	// which ends a hopeless one even if other work keeps freeing slabs.
+	leastTaken  int64
+	anyMeasured bool
+	pause       time.Duration
+	retryAt     time.Time
 }
 
 func (r *sourceRefusal) refusedBy(err error, releases uint64) {
@@ -35,11 +36,48 @@ func (r *sourceRefusal) refusedBy(err error, releases uint64) {
 	r.retryAt = time.Now().Add(r.pause)
 }
 
+// watchAccount puts w in the account's line, and reports false if it was there already.
+func (a *Arena) watchAccount(w *waiter) (joined bool) {
+	if joined = !w.watchesAccount; joined {
+		w.watchesAccount = true
+		a.account.Watch((*member)(a), w.wake, w.Wait)
+	}
+	return joined
+}
+
+// unwatchAccount is for a request that waits for something else than the source, and so must hold up no other arena.
+func (a *Arena) unwatchAccount(w *waiter) {
+	if w.watchesAccount {
+		w.watchesAccount = false
+		a.account.Unwatch(w.wake)
+	}
+}
+
+// waitForOtherArena takes a step for a request that needs a slab, while an earlier one in another arena waits for the source.
+func (a *Arena) waitForOtherArena(ctx context.Context, w *waiter, starved bool) (l *allocation, done bool, err error) {
+	if w.Wait == budget.ForNothing {
+		return nil, false, ErrNoMemory
+	}
+	if l = a.cutAnywhere(w); l != nil {
+		return l, true, nil
+	}
+	if a.watchAccount(w) {
+		return nil, false, nil // the line may have moved before w joined it
+	}
+	hope := onQueuedWork
+	if starved && !a.returning(false).holds(w) {
+		hope = hopeless
+	}
+	if !a.await(ctx, w, hope, 0) {
+		err = errBehindWaiters
+	}
+	return nil, false, err
+}
+
 // relieveSource takes a step for a request that the source has refused.
 func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
-	if !w.watchesAccount {
-		w.watchesAccount = true
-		a.account.Watch(w.wake)
+	if a.watchAccount(w); !w.tidied {
+		w.tidied = true
 		a.releaseInBackground(a.takeStuck())
 	}
 	var u budget.Usage
@@ -50,18 +88,19 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 		}
 	})
 	a.flush()
-	if a.state != open || a.queue.ahead(w) != nil || w.releases != a.account.Releases() {
+	if a.state != open || a.queue.mustWait(w) || w.releases != a.account.Releases() {
 		return nil, false, nil
 	}
 	if l = a.cutFor(w); l != nil {
 		return l, true, nil
 	}
-	if !w.measured && (w.leastTaken == 0 || u.Taken < w.leastTaken) {
-		w.leastTaken = u.Taken + 1
+	if taken := u.Taken + u.Acquiring; !w.measured && (!w.anyMeasured || taken < w.leastTaken) {
+		w.leastTaken, w.anyMeasured = taken, true
 	}
 	w.measured = true
 	helps := func(bytes int64) bool {
-		return bytes > 0 && u.Taken-bytes+1 < w.leastTaken && (!known || available+bytes >= int64(w.need))
+		lower := w.Wait == budget.ForRoom || u.Taken-bytes < w.leastTaken
+		return bytes > 0 && lower && (!known || available+bytes >= int64(w.need))
 	}
 
 	spare := u.Idle + u.Releasing
@@ -95,6 +134,9 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 		if most = time.Until(w.retryAt); most <= 0 {
 			w.refusal = nil
 			return nil, false, nil
+		}
+		if hope != onQueuedWork {
+			a.account.Starve(w.wake)
 		}
 	}
 	if !a.await(ctx, w, hope, most) {
@@ -142,6 +184,7 @@ func (m *member) Usage() budget.Usage {
 		a.evictFromIdleSlabs()
 	}
 	u := budget.Usage{
+		Acquiring: a.acquiring,
 		Taken:     a.stats.Reserved + a.releasing,
 		Idle:      a.idleBytes(smallestClass, anyClass),
 		Reserve:   a.idleBytes(reserveClass, reserveClass),

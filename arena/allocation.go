@@ -20,19 +20,20 @@ type allocation struct {
 	slot       *fastSlot     // set while it is in one; under home's lock
 	gen        uint64        // under home's lock
 	slotSize   atomic.Int64  // size, for those who look at its slot with no lock
+	stream     *mem.Timeline // that it was allocated for, if any
 	index      int32         // in arena.allocations
 	drainIndex int32         // in arena.draining
-	stream     *mem.Timeline // that it was allocated for, if any
-	inherited  []mem.Fence   // the work on the blocks that it took over, until it is handed out
-	protected  bool          // guard mode has made some of its pages inaccessible
 
-	arena    *Arena
-	span     *span  // nil for an empty allocation, and for a freed one that another has taken over
-	home     *cache // the cache that handed it out, which also takes it back
-	size     int    // as requested; under home's lock, and under the arena's while draining
-	live     bool   // under home's lock, and under the arena's too once that is closing
-	draining bool   // freed and still in use; under the arena's lock
+	arena     *Arena
+	span      *span  // nil for an empty allocation, and for a freed one that another has taken over
+	home      *cache // the cache that handed it out, which also takes it back
+	size      int    // as requested; under home's lock, and under the arena's while draining
+	live      bool   // under home's lock, and under the arena's too once that is closing
+	draining  bool   // freed and still in use; under the arena's lock
+	protected bool   // guard mode has made some of its pages inaccessible
 	mem.Block
+
+	inherited []mem.Fence // the work on the blocks that it took over, until it is handed out
 }
 
 // open hands l out as r. c is locked, and the size has been charged.
@@ -181,6 +182,9 @@ func (a *Arena) takeBack(l *allocation) {
 		a.putInQuarantine(l)
 	} else {
 		a.merge(l)
+	}
+	if a.state == open && a.account.WantedByAnother((*member)(a)) { // at once, before a later request here takes them
+		a.releaseInBackground(a.takeIdle(nil, smallestClass, anyClass, everything))
 	}
 	a.wake()
 	if a.state != open {

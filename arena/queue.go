@@ -79,14 +79,24 @@ func (q *queue) recycle(w *waiter) {
 	q.spare = w
 }
 
-// ahead returns the first waiter that w may not pass, or nil.
-func (q *queue) ahead(w *waiter) *waiter {
+// behind reports whether there is a waiter that w may not pass, and whether one such waits for live blocks now.
+func (q *queue) behind(w *waiter) (behind, starved bool) {
 	for e := q.first; e != w; e = e.next {
-		if e.blocked && (e.Wait == budget.ForRoom && !w.Temporary || e.Wait != budget.ForRoom && e.need <= w.need) {
-			return e
+		switch {
+		case !e.blocked:
+		case e.Wait != budget.ForRoom:
+			behind = behind || e.need <= w.need
+		case !w.Temporary:
+			return true, q.starved
 		}
 	}
-	return nil
+	return behind, false
+}
+
+// mustWait reports whether there is a waiter that w may not pass.
+func (q *queue) mustWait(w *waiter) bool {
+	behind, _ := q.behind(w)
+	return behind
 }
 
 func (w *waiter) signal() {
@@ -178,9 +188,7 @@ func (a *Arena) leave(w *waiter) {
 	if w.watchesStreams {
 		mem.Unwatch(w.wake)
 	}
-	if w.watchesAccount {
-		a.account.Unwatch(w.wake)
-	}
+	a.unwatchAccount(w)
 	a.queue.recycle(w)
 }
 

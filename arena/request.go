@@ -17,7 +17,7 @@ import (
 //
 //  1. Wait behind an earlier request that it may not pass.
 //  2. Take a free span in a slab that suits its size, or for a stream the memory of its freed blocks.
-//  3. Ask the source for a slab, if the limit allows and the source has not just refused.
+//  3. Ask the source for a slab, if the limit allows, the source has not just refused, and no other arena waits for it.
 //  4. Give back what is idle, here and in the account's other arenas, if that would make room.
 //  5. Take a free span in any slab, or for a stream the memory of any freed block.
 //  6. Wait for freed blocks that are still in use if they would make room, or for anything in AllocateContext.
@@ -40,7 +40,7 @@ const (
 // progress is what a request has tried so far.
 type progress struct {
 	padding        int  // bytes that the source's slab needs beyond the block, because it is not aligned
-	tidied         bool // it has let go of the slabs that a new one replaces
+	tidied         bool // it has tried again the releases that failed, and in a paged arena let go of the idle slabs
 	shedReserve    bool // it has caused a Reserve slab to be given up
 	watchesStreams bool
 	watchesAccount bool
@@ -133,8 +133,9 @@ func (a *Arena) serve(ctx context.Context, r request) (l *allocation, err error)
 
 // step takes the next step of a request. All is locked and flushed.
 func (a *Arena) step(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
-	if a.queue.ahead(w) != nil {
-		return nil, false, a.waitInLine(ctx, w)
+	if behind, starved := a.queue.behind(w); behind {
+		a.unwatchAccount(w)
+		return nil, false, a.waitInLine(ctx, w, starved)
 	}
 	if l = a.cutFor(w); l != nil {
 		return l, true, nil
@@ -143,10 +144,13 @@ func (a *Arena) step(ctx context.Context, w *waiter) (l *allocation, done bool, 
 		w.refusal = nil
 	}
 	fitsLimit := int64(w.need+w.padding) <= a.room()
+	behind, starved := a.account.Behind(w.wake)
 	switch {
 	case a.acquiring > 0: // that slab may have room for this request too, or may not come
 		a.sleep(ctx, w, 0)
 		return nil, false, nil
+	case fitsLimit && behind && !w.Temporary:
+		return a.waitForOtherArena(ctx, w, starved)
 	case fitsLimit && w.refusal == nil:
 		return a.grow(w)
 	case w.Wait == budget.ForNothing:
@@ -156,18 +160,19 @@ func (a *Arena) step(ctx context.Context, w *waiter) (l *allocation, done bool, 
 	case fitsLimit:
 		return a.relieveSource(ctx, w)
 	}
+	a.unwatchAccount(w)
 	return a.relieveLimit(ctx, w)
 }
 
 // waitInLine waits behind an earlier request, unless w is one that would then be waiting for live blocks.
-func (a *Arena) waitInLine(ctx context.Context, w *waiter) error {
+func (a *Arena) waitInLine(ctx context.Context, w *waiter, starved bool) error {
 	switch {
 	case w.Wait == budget.ForNothing:
 		return ErrNoMemory
 	case w.Wait == budget.ForRoom:
 	case a.limit > 0 && a.charged+int64(w.need) > a.limit:
 		return a.overLimit(ErrNoMemory)
-	case a.queue.starved && !w.Temporary:
+	case starved:
 		return errBehindWaiters
 	}
 	a.block(w)
@@ -212,80 +217,12 @@ func (a *Arena) grow(w *waiter) (l *allocation, done bool, err error) {
 		return nil, false, nil
 	case err != nil || w.kind != forBlock:
 		return nil, true, err
-	case a.state != open || a.queue.ahead(w) != nil:
+	case a.state != open || a.queue.mustWait(w):
 		return nil, false, nil
 	}
 	// The block is cut before anyone else can see the slab idle and release it.
 	l = a.cut(w.need)
 	return l, l != nil, nil
-}
-
-// relieveLimit takes a step for a request that the limit leaves no room for.
-func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
-	if !w.tidied && len(a.stuck) > 0 {
-		w.tidied = true
-		a.letGo(a.takeStuck())
-		return nil, false, nil
-	}
-	short := int64(w.need+w.padding) - a.room() - a.releasing
-	if a.paged {
-		if list := a.claimPagesFor(w, short); len(list) > 0 {
-			return nil, false, a.discardPages(list)
-		}
-	} else if idle := a.idleBytes(smallestClass, anyClass); short > 0 && short <= idle {
-		a.letGo(a.takeIdle(nil, smallestClass, anyClass, short))
-		return nil, false, nil
-	} else if short > 0 {
-		if l = a.cutAnywhere(w); l != nil {
-			return l, true, nil
-		}
-		if short <= idle+a.idleBytes(reserveClass, reserveClass) {
-			w.shedReserve = true
-			a.letGo(a.takeIdleAndReserve())
-			return nil, false, nil
-		}
-	}
-
-	short -= a.freePages()
-	if !a.paged {
-		short -= a.idleBytes(reserveClass, anyClass)
-	}
-	enough := func(r returning) bool { return r.holds(w) || r.bytes >= short }
-	hope := hopeless
-	switch {
-	case a.charged+int64(w.need) > a.limit:
-	case short <= 0 && a.releasing > 0, enough(a.returning(false)):
-		hope = onQueuedWork
-	case enough(a.returning(true)):
-		hope = onRunningCalls
-	}
-	if !a.await(ctx, w, hope, 0) {
-		err = a.overLimit(ErrNoMemory)
-	}
-	return nil, false, err
-}
-
-// claimPagesFor picks free pages whose going would let w in, if there are enough. short is what a new slab lacks.
-func (a *Arena) claimPagesFor(w *waiter, short int64) []discard {
-	// A free span that is large enough needs room only for its missing pages, and must keep its others.
-	for _, p := range a.pools {
-		if p == nil || w.kind != forBlock {
-			continue
-		}
-		if s := p.heap.Alloc(w.need); s != nil {
-			var list []discard
-			if lacks := missingBytes(s) - a.room() - a.releasing; lacks > 0 && lacks <= a.freePages()+missingBytes(s) {
-				list = a.claimPages(lacks)
-			}
-			if p.heap.Free(s); len(list) > 0 {
-				return list
-			}
-		}
-	}
-	if short > a.freePages() {
-		return nil
-	}
-	return a.claimPages(short)
 }
 
 // cutFor places w's block where it does no harm, or returns nil.

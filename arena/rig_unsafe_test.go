@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -65,8 +66,53 @@ func (l *ledger) release(size int) error {
 }
 
 func (l *ledger) Close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.closes++
 	return nil
+}
+
+// bytesHeld may be called while a slab is being released.
+func (l *ledger) bytesHeld() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.held
+}
+
+// sharedLedger is a source whose arenas know of each other, as a device's do.
+type sharedLedger struct {
+	*ledger
+	account *budget.Account
+}
+
+func (s sharedLedger) Account() *budget.Account { return s.account }
+
+// hooked is a ledger that runs a test's functions first, where they are set.
+type hooked struct {
+	ledger
+	onAcquire, onRelease, onClose func()
+}
+
+func run(hook func()) {
+	if hook != nil {
+		hook()
+	}
+}
+
+func (h *hooked) Acquire(size int) (arena.Slab, error) {
+	run(h.onAcquire)
+	s, err := h.ledger.Acquire(size)
+	release := s.Release
+	s.Release = func() error {
+		run(h.onRelease)
+		return release()
+	}
+	return s, err
+}
+
+func (h *hooked) Close() error {
+	run(h.onClose)
+	return h.ledger.Close()
 }
 
 // pointerSource claims device memory, and gives host memory.

@@ -236,6 +236,8 @@ func (s *Scope) Reset() error {
 
 // Close makes every view of the scope stale, waits for the transfers that use them, and gives the memory back to the
 // allocator. Closing again does nothing, nor does closing a nil scope.
+//
+// Reset and then Trim give the memory back with no wait, and leave nothing that needs closing.
 func (s *Scope) Close() error {
 	if s.check() != nil {
 		return nil

@@ -1,9 +1,11 @@
 package arena_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena"
@@ -114,4 +116,62 @@ func TestScopeMistakesAreErrors(t *testing.T) {
 	require.ErrorIs(t, scope.Reset(), arena.ErrClosed)
 	_, err = scope.Allocate(0)
 	require.ErrorIs(t, err, arena.ErrClosed)
+}
+
+func TestAReusedScopeServesWhatANewOneWould(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	const limit = 64 * mib
+	for name, o := range map[string]func() arena.Options{
+		"host":     func() arena.Options { return arena.Options{Limit: limit} },
+		"one slab": func() arena.Options { return arena.Options{Limit: limit, Reserve: limit, Source: new(ledger)} },
+	} {
+		serves := func(scope *arena.Scope, sizes []int) bool {
+			defer func() { require.NoError(t, scope.Reset()) }()
+			for _, size := range sizes {
+				if _, err := scope.Allocate(size); err != nil {
+					return false
+				}
+			}
+			return true
+		}
+		reused, random := arena.NewScope(open(t, o())), rand.New(rand.NewPCG(1, 2))
+		worse := 0
+		for range 1000 {
+			sizes := make([]int, 1+random.IntN(6))
+			for k := range sizes {
+				sizes[k] = 1 + random.IntN(limit>>(random.IntN(4)*random.IntN(5)))
+			}
+			a := view.Must(arena.New(o()))
+			if serves(arena.NewScope(a), sizes) && !serves(reused, sizes) {
+				worse++
+			}
+			require.NoError(t, a.Close())
+		}
+		assert.Zero(t, worse, name)
+	}
+}
+
+func TestASmallViewKeepsNoHugeChunk(t *testing.T) {
+	scope := arena.NewScope(open(t, arena.Options{Source: &ledger{capacity: 64 * mib}}))
+	alloc(t, scope, 30*mib)
+	require.NoError(t, scope.Reset())
+	alloc(t, scope, kib)
+	alloc(t, scope, 60*mib)
+}
+
+func TestTrimLeavesAScopeOnlyItsViews(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	a := open(t, arena.Options{})
+	scope := arena.NewScope(a)
+	alloc(t, scope, 8*mib)
+	require.NoError(t, scope.Reset())
+	require.NoError(t, scope.Reserve(t.Context(), 4*mib))
+	v, empty := alloc(t, scope, 128), alloc(t, scope, 0)
+	require.NoError(t, scope.Reserve(t.Context(), 16*mib))
+	require.NoError(t, scope.Trim())
+	require.EqualValues(t, 128, a.Stats().Live)
+	require.NoError(t, errors.Join(v.Fill(1), empty.Err(), alloc(t, scope, mib).Fill(2)))
+	require.EqualValues(t, 1, v.At(127))
+	require.NoError(t, errors.Join(scope.Reset(), scope.Trim()))
+	require.Zero(t, a.Stats().Live)
 }

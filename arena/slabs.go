@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
@@ -192,11 +193,30 @@ func (a *Arena) letGo(slabs []*slab) {
 	}
 }
 
-func (a *Arena) trim() (err error) {
-	a.lockAll()
-	for a.background > 0 {
+// backgroundGrace is how long Trim waits for releases that others began. It cannot wait for ever, because one of them may be
+// its own caller.
+const backgroundGrace = time.Second
+
+// awaitBackground waits for the releases that run on goroutines of their own. All is locked, but not during the wait.
+func (a *Arena) awaitBackground() {
+	if a.background == 0 {
+		return
+	}
+	late := false
+	defer time.AfterFunc(backgroundGrace, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		late = true
+		a.settled.Broadcast()
+	}).Stop()
+	for a.background > 0 && !late {
 		a.awaitSettled()
 	}
+}
+
+func (a *Arena) trim() (err error) {
+	a.lockAll()
+	a.awaitBackground()
 	a.flush()
 	a.evictFromIdleSlabs()
 	idle := a.takeAllIdle()
@@ -204,6 +224,9 @@ func (a *Arena) trim() (err error) {
 	err = a.discardPages(a.claimPages(everything))
 	a.flush()
 	a.dropSpareRecords()
+	if a.state == closed { // the pages that were claimed may have kept a late slab from being released
+		idle = a.takeIdle(idle, reserveClass, anyClass, everything)
+	}
 	a.unlockAll()
 	mem.TrimRecords()
 	return errors.Join(err, a.release(idle), a.closeSourceIfDue())

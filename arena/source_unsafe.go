@@ -37,6 +37,7 @@ type Slab struct {
 	Address uintptr
 	// Release, if set, gives the slab back once no view, transfer or hold uses it. It may run on any goroutine, at the same time
 	// as Acquire or another slab's Release. If it fails, the slab stays reserved and unused, and Release is tried again later.
+	// It must not close the arena, which would wait for it.
 	Release func() error
 }
 

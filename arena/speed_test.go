@@ -9,7 +9,7 @@ import (
 	"github.com/tensormem/tensormem/view"
 )
 
-// BenchmarkViewAndFree takes each of the three ways round: a seat, a cache and the merging heap.
+// BenchmarkViewAndFree takes each of the three paths: a fast slot, a cache and the free spans.
 func BenchmarkViewAndFree(b *testing.B) {
 	for _, c := range []struct {
 		name  string

@@ -31,7 +31,7 @@ func (t *temporary) openStaging(ctx context.Context, s *Stream, size int) error 
 		return err
 	}
 	t.pinned, t.stagedFor = true, s
-	b, err := budget.Allocate(ctx, s.device.staging, size, budget.Use{})
+	b, err := budget.Allocate(ctx, s.device.staging, size, budget.Use{Temporary: true})
 	return t.hold(b, s.device.staging, err)
 }
 

@@ -10,7 +10,8 @@ import (
 
 // Usage is how much of a supply is taken, in bytes, and how much of that can be given back.
 type Usage struct {
-	Taken     int64 // everything, the parts below included
+	Acquiring int64 // the supply is being asked for it, and may have given it already
+	Taken     int64 // everything else, the parts below included
 	Idle      int64 // slabs with no block in them, other than Reserve
 	Reserve   int64 // idle slabs that Options.Reserve asked for
 	Releasing int64 // slabs that are being given back
@@ -42,8 +43,16 @@ type Account struct {
 	watched  atomic.Bool
 
 	mu       sync.Mutex
-	members  []Member // replaced, never changed
-	watchers []chan<- struct{}
+	members  []Member  // replaced, never changed
+	watchers []watcher // in order of arrival
+	starved  bool      // the first watcher that waits for room needs live blocks to be freed
+}
+
+// watcher is a request that waits for the supply.
+type watcher struct {
+	member  Member
+	wake    chan<- struct{}
+	forRoom bool
 }
 
 // Join adds a member.
@@ -72,6 +81,7 @@ func (a *Account) Usage() (sum Usage) {
 	for _, m := range a.Members() {
 		u := m.Usage()
 		sum.Taken += u.Taken
+		sum.Acquiring += u.Acquiring
 		sum.Idle += u.Idle
 		sum.Reserve += u.Reserve
 		sum.Releasing += u.Releasing
@@ -100,20 +110,59 @@ func (a *Account) Released() { a.releases.Add(1) }
 // Releases counts the calls of Released. A refusal by the supply stands for as long as the count does.
 func (a *Account) Releases() uint64 { return a.releases.Load() }
 
-// Watch makes Wake send on wake, until Unwatch.
-func (a *Account) Watch(wake chan<- struct{}) {
+// Watch puts a request in line for the supply, and makes Wake send on wake, until Unwatch.
+func (a *Account) Watch(m Member, wake chan<- struct{}, wait Wait) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.watchers = append(a.watchers, wake)
+	a.watchers = append(a.watchers, watcher{m, wake, wait == ForRoom})
 	a.watched.Store(true)
 }
 
-// Unwatch undoes Watch.
+// Unwatch undoes Watch, and lets the next in.
 func (a *Account) Unwatch(wake chan<- struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.watchers = slices.DeleteFunc(a.watchers, func(other chan<- struct{}) bool { return other == wake })
-	a.watched.Store(len(a.watchers) > 0)
+	k := slices.IndexFunc(a.watchers, func(w watcher) bool { return w.wake == wake })
+	forRoom := a.watchers[k].forRoom
+	a.watchers = slices.Delete(a.watchers, k, k+1)
+	if a.watched.Store(len(a.watchers) > 0); forRoom {
+		a.starved = false
+		a.wakeAllBut(nil)
+	}
+}
+
+// Behind reports whether a request that waits for room is in line before the one with this channel, which need not be in line.
+// If so the supply is that one's first. starved says that it needs live blocks to be freed.
+func (a *Account) Behind(wake chan<- struct{}) (behind, starved bool) {
+	if !a.Watched() {
+		return false, false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	k := slices.IndexFunc(a.watchers, func(w watcher) bool { return w.wake == wake || w.forRoom })
+	behind = k >= 0 && a.watchers[k].wake != wake
+	return behind, behind && a.starved
+}
+
+// WantedByAnother reports whether the first request that waits for room is not m's. m should then keep no idle slab.
+func (a *Account) WantedByAnother(m Member) bool {
+	if !a.Watched() {
+		return false
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	k := slices.IndexFunc(a.watchers, func(w watcher) bool { return w.forRoom })
+	return k >= 0 && a.watchers[k].member != m
+}
+
+// Starve is called by the first request that waits for room, when it needs live blocks to be freed. That holds until Wake.
+func (a *Account) Starve(wake chan<- struct{}) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.starved {
+		a.starved = true
+		a.wakeAllBut(wake)
+	}
 }
 
 // Watched reports that a request waits for the supply. Meanwhile members keep no freed block in a cache.
@@ -126,10 +175,17 @@ func (a *Account) Wake() {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, wake := range a.watchers {
-		select {
-		case wake <- struct{}{}:
-		default:
+	a.starved = false
+	a.wakeAllBut(nil)
+}
+
+func (a *Account) wakeAllBut(except chan<- struct{}) {
+	for _, w := range a.watchers {
+		if w.wake != except {
+			select {
+			case w.wake <- struct{}{}:
+			default:
+			}
 		}
 	}
 }

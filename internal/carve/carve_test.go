@@ -57,10 +57,23 @@ func (m *model) largest() (size int) {
 	return size
 }
 
+const page = 8
+
+func (m *model) freePages() (bytes int) {
+	for _, g := range m.gaps() {
+		end := g.offset + g.size
+		if end < m.slabs[g.slab] {
+			end -= end % page
+		}
+		bytes += max(end-(g.offset+page-1)/page*page, 0)
+	}
+	return bytes
+}
+
 func TestAgainstModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var (
-			h     Heap[int]
+			h     = Heap[int]{Page: page}
 			m     = model{slabs: map[int]int{}}
 			spans []*Span[int] // parallel to m.live
 			added int
@@ -107,6 +120,58 @@ func TestAgainstModel(t *testing.T) {
 					e.size = max(e.size, size)
 				}
 			},
+			"shrink": func(t *rapid.T) {
+				i := pick(t)
+				size := sizes.Draw(t, "size")
+				h.Shrink(spans[i], size)
+				m.live[i].size = min(m.live[i].size, size)
+			},
+			"lend": func(t *rapid.T) {
+				i := pick(t)
+				var borrower Heap[int]
+				loan := borrower.Borrow(&h, spans[i])
+				spans, m.live = slices.Delete(spans, i, i+1), slices.Delete(m.live, i, i+1)
+				var cut []*Span[int]
+				for range rapid.IntRange(0, 4).Draw(t, "cuts") {
+					borrower.Stock(&h)
+					if s := borrower.Alloc(sizes.Draw(t, "size")); s != nil {
+						require.True(t, s.Borrowed())
+						cut = append(cut, s)
+					}
+				}
+				for _, s := range cut {
+					if rapid.Bool().Draw(t, "free") {
+						borrower.Free(s)
+					} else {
+						spans, m.live = append(spans, s), append(m.live, extentOf(s))
+					}
+				}
+				borrower.Return(&h, loan)
+				require.Zero(t, borrower.Largest())
+				require.False(t, slices.ContainsFunc(spans, (*Span[int]).Borrowed))
+			},
+			"alloc across": func(t *rapid.T) {
+				i := pick(t)
+				without := model{m.slabs, slices.Delete(slices.Clone(m.live), i, i+1)}
+				spans[i].Mark()
+				run, _ := h.TakeRun(spans[i])
+				_, again := h.TakeRun(spans[i])
+				require.False(t, again)
+				want := extent{run.First.Slab(), run.First.Offset(), run.Size}
+				require.Contains(t, without.gaps(), want)
+				require.Equal(t, without.freePages()-m.freePages(), run.Pages)
+				require.Equal(t, run.Size == m.slabs[want.slab], run.WholeSlab)
+
+				want.size = rapid.IntRange(1, run.Size).Draw(t, "size")
+				s, e := h.AllocAcross(run.First, want.size), &m.live[i]
+				if covered := want.offset + want.size - e.offset; covered >= e.size {
+					spans, m.live = slices.Delete(spans, i, i+1), without.live
+				} else if covered > 0 {
+					e.offset, e.size = e.offset+covered, e.size-covered
+				}
+				spans, m.live = append(spans, s), append(m.live, want)
+			},
+			"shed": func(*rapid.T) { h.Shed() },
 			"take idle": func(t *rapid.T) {
 				slab, ok := h.TakeIdle()
 				require.Equal(t, slices.ContainsFunc(m.gaps(), func(g extent) bool { return g.size == m.slabs[g.slab] }), ok)
@@ -117,6 +182,12 @@ func TestAgainstModel(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				require.Equal(t, m.largest(), h.Largest())
+				require.Equal(t, m.freePages(), h.FreePages())
+				var free []extent
+				for s := range h.FreeSpans {
+					free = append(free, extentOf(s))
+				}
+				require.ElementsMatch(t, m.gaps(), free)
 				for i, s := range spans {
 					require.Equal(t, m.live[i], extentOf(s))
 				}

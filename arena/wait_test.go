@@ -1,0 +1,335 @@
+package arena_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/budget"
+	"github.com/tensormem/tensormem/internal/mem"
+	"github.com/tensormem/tensormem/internal/osmem"
+	"github.com/tensormem/tensormem/internal/testing/devtest"
+	"github.com/tensormem/tensormem/internal/testing/model"
+	"github.com/tensormem/tensormem/pinned"
+	"github.com/tensormem/tensormem/view"
+)
+
+type result struct {
+	view.Buffer
+	err error
+}
+
+// counted is an arena or a device.
+type counted interface {
+	budget.Allocator
+	Stats() arena.Stats
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	require.Eventually(t, holds, time.Minute, 200*time.Microsecond, what)
+}
+
+// queueUp starts a request, and returns once it waits.
+func queueUp(ctx context.Context, t *testing.T, a counted, size int) <-chan result {
+	t.Helper()
+	done, before := make(chan result, 1), a.Stats().Waiters
+	go func() {
+		b, err := a.AllocateContext(ctx, size)
+		done <- result{b, err}
+	}()
+	eventually(t, "the request waits", func() bool { return a.Stats().Waiters > before })
+	return done
+}
+
+func await[T any](t *testing.T, c <-chan T) (got T) {
+	t.Helper()
+	select {
+	case got = <-c:
+	case <-time.After(time.Minute):
+		t.Fatal("nothing came")
+	}
+	return got
+}
+
+func served(t *testing.T, c <-chan result) view.Buffer {
+	t.Helper()
+	r := await(t, c)
+	require.NoError(t, r.err)
+	return r.Buffer
+}
+
+// eachKind runs a test on a paged arena and on one over a source.
+func eachKind(t *testing.T, limit int64, test func(t *testing.T, a *arena.Arena)) {
+	t.Setenv("TENSORMEM_DEBUG", "") // guard pages take room too
+	t.Run("host", func(t *testing.T) { test(t, open(t, arena.Options{Limit: limit})) })
+	t.Run("source", func(t *testing.T) { test(t, open(t, arena.Options{Limit: limit, Source: new(ledger)})) })
+}
+
+func TestWaitersAreServedInOrder(t *testing.T) {
+	eachKind(t, 8*mib, func(t *testing.T, a *arena.Arena) {
+		first, second := alloc(t, a, 4*mib), alloc(t, a, 4*mib)
+		var line []<-chan result
+		sizes := []int{8 * mib, 1, 8 * mib, 5 * mib, 4 * mib}
+		for _, size := range sizes {
+			line = append(line, queueUp(t.Context(), t, a, size))
+		}
+		free(t, first)
+		_, err := a.Allocate(1)
+		require.ErrorIs(t, err, arena.ErrNoMemory, "the room is the first waiter's")
+		require.ErrorContains(t, err, "5 requests waiting")
+		free(t, alloc(t, a, 0), second)
+		for k, c := range line {
+			b := served(t, c)
+			require.EqualValues(t, sizes[k], a.Stats().Live, "the next does not fit beside it, and nothing passes that one")
+			require.NoError(t, b.Free())
+		}
+		require.Zero(t, a.Stats().Waiters)
+	})
+}
+
+func TestAWaiterThatGivesUpLetsTheNextIn(t *testing.T) {
+	eachKind(t, 8*mib, func(t *testing.T, a *arena.Arena) {
+		alloc(t, a, 4*mib)
+		ctx, cancel := context.WithCancel(t.Context())
+		large, small := queueUp(ctx, t, a, 8*mib), queueUp(t.Context(), t, a, mib)
+		cancel()
+		require.ErrorIs(t, await(t, large).err, context.Canceled)
+		served(t, small)
+		require.Zero(t, a.Stats().Refusals)
+		_, err := a.AllocateContext(ctx, 1)
+		require.ErrorIs(t, err, context.Canceled)
+	})
+}
+
+func TestWhatCanNeverFitDoesNotJoinTheLine(t *testing.T) {
+	eachKind(t, mib, func(t *testing.T, a *arena.Arena) {
+		alloc(t, a, mib)
+		waiter := queueUp(t.Context(), t, a, 1)
+		for _, size := range []int{mib + 1, 1 << 50} {
+			_, err := a.AllocateContext(t.Context(), size)
+			require.ErrorIs(t, err, arena.ErrTooLarge)
+			require.ErrorIs(t, err, arena.ErrNoMemory)
+		}
+		require.NoError(t, a.Close())
+		require.ErrorIs(t, await(t, waiter).err, arena.ErrClosed)
+	})
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		unlimited := []budget.Allocator{r.Dev, r.S}
+		if _, known := osmem.RAM(); known {
+			locked := view.Must(pinned.New(pinned.Mlock, arena.Options{}))
+			defer locked.Close()
+			unlimited = append(unlimited, r.Host, r.Pin, locked)
+		}
+		for _, a := range unlimited {
+			_, err := a.AllocateContext(t.Context(), 1<<45)
+			require.ErrorIs(t, err, arena.ErrTooLarge, "%T", a)
+		}
+	})
+}
+
+func TestATemporaryPassesTheLine(t *testing.T) {
+	eachKind(t, 8*mib, func(t *testing.T, a *arena.Arena) {
+		live := alloc(t, a, 4*mib)
+		waiter := queueUp(t.Context(), t, a, 8*mib)
+		b, err := budget.Allocate(t.Context(), a, mib, budget.Use{Temporary: true})
+		require.NoError(t, err)
+		require.NoError(t, b.Free())
+		free(t, live)
+		served(t, waiter)
+	})
+}
+
+func TestAWaiterIsWokenByAReleasedHoldAndByAStream(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		a := view.Must(pinned.New(r.Dev, arena.Options{Limit: 2 * mib, Reserve: 2 * mib}))
+		letRun := r.Hold(r.S)
+		sent, _ := upload(t, r.S, a, mib)
+		held := alloc(t, a, mib)
+		release := view.Must(held.Tensor().Hold())
+		free(t, held)
+		first, second := queueUp(t.Context(), t, a, mib), queueUp(t.Context(), t, a, mib)
+		release()
+		served(t, first)
+		free(t, sent)
+		letRun() // nothing polls or waits for the stream
+		served(t, second)
+	})
+}
+
+func TestASlowStreamHoldsUpOnlyWhatNeedsItsBlocks(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		a := view.Must(pinned.New(r.Dev, arena.Options{Limit: 4 * mib, Reserve: 4 * mib}))
+		letRun := r.Hold(r.S)
+		sent, _ := upload(t, r.S, a, 3*mib)
+		free(t, sent)
+		finish := start(t, a, 3*mib)
+		eventually(t, "the request waits", func() bool { return a.Stats().Waiters == 1 })
+		alloc(t, a, kib)
+		letRun()
+		finish()
+	})
+}
+
+func TestAFailedStreamEndsTheWait(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		a := view.Must(pinned.New(r.Dev, arena.Options{Limit: mib}))
+		r.Hold(r.S)
+		sent, _ := upload(t, r.S, a, mib)
+		free(t, sent)
+		done := make(chan error)
+		go func() {
+			_, err := a.Allocate(mib)
+			done <- err
+		}()
+		eventually(t, "the request waits", func() bool { return a.Stats().Waiters == 1 })
+		r.Lose()
+		require.ErrorIs(t, await(t, done), arena.ErrNoMemory)
+		require.Equal(t, arena.BlockStuck, a.Snapshot().Slabs[0].Blocks[0].State)
+	})
+}
+
+// A copy may hold a block that another goroutine frees, and then ask for a temporary.
+func TestACallDoesNotWaitForEverForItsOwnHold(t *testing.T) {
+	a := open(t, arena.Options{Limit: mib})
+	r := mem.Ref(view.Must(a.Allocate(mib)))
+	require.NoError(t, r.Hold())
+	require.NoError(t, r.Free())
+	_, err := a.Allocate(mib)
+	require.ErrorIs(t, err, arena.ErrNoMemory)
+	r.Drop()
+	alloc(t, a, mib)
+}
+
+func TestAWaiterGetsRoomFromOtherArenasAndOtherProcesses(t *testing.T) {
+	supply := &ledger{capacity: 8 * mib}
+	shared := sharedLedger{supply, new(budget.Account)}
+	a, sibling := open(t, arena.Options{Source: shared}), open(t, arena.Options{Source: shared, Name: "model"})
+	outsider := view.Must(supply.Acquire(4 * mib))
+	weights := alloc(t, sibling, 4*mib)
+	_, err := a.Allocate(4 * mib)
+	require.ErrorContains(t, err, `arena "model" has 4.0 MiB`)
+
+	first, second := queueUp(t.Context(), t, a, 4*mib), queueUp(t.Context(), t, a, 4*mib)
+	free(t, weights)
+	served(t, first)
+	require.NoError(t, outsider.Release())
+	served(t, second)
+}
+
+func TestArenasOfOneSupplyShareOneLine(t *testing.T) {
+	shared := sharedLedger{&ledger{capacity: 8 * mib}, new(budget.Account)}
+	a, sibling := open(t, arena.Options{Source: shared}), open(t, arena.Options{Source: shared})
+	first, second := alloc(t, sibling, 4*mib), alloc(t, sibling, 4*mib)
+	large := queueUp(t.Context(), t, a, 8*mib)
+	free(t, first)
+	eventually(t, "the idle slab is given up", func() bool { return shared.bytesHeld() == 4*mib })
+	_, err := sibling.Allocate(mib)
+	require.ErrorContains(t, err, "the room goes to the requests that are waiting")
+	small := queueUp(t.Context(), t, sibling, mib)
+	free(t, second)
+	b := served(t, large)
+	require.Empty(t, small)
+	require.NoError(t, b.Free())
+	served(t, small)
+}
+
+func TestEveryWaiterOnASharedSupplyIsServed(t *testing.T) {
+	const capacity = 16 * mib
+	shared := sharedLedger{&ledger{capacity: capacity}, new(budget.Account)}
+	var arenas []*arena.Arena
+	for _, o := range []arena.Options{{}, {Reserve: mib}, {Limit: capacity}} {
+		o.Source = shared
+		arenas = append(arenas, open(t, o))
+	}
+	var wg sync.WaitGroup
+	for g := range uint64(12) {
+		wg.Go(func() {
+			pick := model.Pick(rand.New(rand.NewPCG(g, 0)).IntN)
+			for range 300 {
+				patience := model.One(pick, time.Minute, time.Minute, 100*time.Microsecond)
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				use := model.One(pick, budget.Use{}, budget.Use{Temporary: true}, budget.Use{Wait: budget.ForRoom}, budget.Use{Wait: budget.ForRoom})
+				b, err := budget.Allocate(ctx, model.One(pick, arenas...), 1+pick(capacity>>pick(6)), use)
+				cancel()
+				runtime.Gosched()
+				excused := patience < time.Minute && errors.Is(err, context.DeadlineExceeded) ||
+					use.Wait != budget.ForRoom && errors.Is(err, arena.ErrNoMemory)
+				if !excused && (!assert.NoError(t, err) || !assert.NoError(t, b.Free())) {
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	require.False(t, shared.account.Watched())
+}
+
+func TestWaitingMakesNoGarbage(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	a := open(t, arena.Options{Limit: mib, Reserve: mib})
+	taken := make(chan view.Buffer, 1)
+	defer close(taken)
+	go func() {
+		for b := range taken {
+			for a.Stats().Waiters == 0 {
+				runtime.Gosched()
+			}
+			assert.NoError(t, b.Free())
+		}
+	}()
+	ctx, b := t.Context(), view.Must(a.Allocate(mib))
+	require.Zero(t, testing.AllocsPerRun(200, func() {
+		taken <- b
+		b = view.Must(a.AllocateContext(ctx, mib))
+	}))
+}
+
+func TestReserveWaitsOnceForAWholeRequest(t *testing.T) {
+	eachKind(t, 4*mib, func(t *testing.T, a *arena.Arena) {
+		first, second := arena.NewScope(a), arena.NewScope(a)
+		alloc(t, second, mib)
+		require.NoError(t, second.Reset()) // it must not wait while it keeps this
+		require.NoError(t, first.Reserve(t.Context(), 2*mib))
+		reserved := make(chan error)
+		go func() { reserved <- second.Reserve(t.Context(), 4*mib) }()
+		eventually(t, "the second scope waits", func() bool { return a.Stats().Waiters == 1 })
+
+		allocs := a.Stats().Allocs
+		for range 64 { // each is as far from aligned as can be
+			alloc(t, first, 2*mib/64-63)
+		}
+		require.Equal(t, allocs, a.Stats().Allocs)
+		require.NoError(t, first.Reset())
+		require.NoError(t, await(t, reserved), "a Reset keeps nothing from those who wait")
+		alloc(t, second, 4*mib)
+		require.ErrorIs(t, first.Reserve(t.Context(), 4*mib+1), arena.ErrTooLarge)
+	})
+}
+
+func TestReserveOverADeviceAndAStream(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		for _, from := range []view.Allocator{r.Dev, r.S, arena.NewScope(r.Dev)} {
+			scope := arena.NewScope(from)
+			require.NoError(t, scope.Reserve(t.Context(), 64*257))
+			allocs := r.Dev.Stats().Allocs
+			for range 64 {
+				require.NoError(t, hostdev.ZeroAsync(r.S, alloc(t, scope, 257)))
+			}
+			require.Equal(t, allocs, r.Dev.Stats().Allocs)
+			require.NoError(t, scope.Close())
+		}
+	})
+}
