@@ -163,6 +163,20 @@ func TestDeviceRunWaitsForTransfers(t *testing.T) {
 	require.Equal(t, []float32{-1, -2}, g.values(y))
 }
 
+func TestWaitForInheritedWorkEndsWithTheContext(t *testing.T) {
+	g := newGPU(t)
+	b, x := g.negation(ort.Options{}), g.vector(1, 2)
+	defer g.dev.Emulator().Hold(g.stream)()
+	const n = 4 << 20 // more than the arena has free, so that it reuses the block
+	old := view.Must(view.Uninit[float32](g.stream, n))
+	require.NoError(t, hostdev.ZeroAsync(g.stream, old))
+	require.NoError(t, old.Free())
+	heir := view.Must(view.Uninit[float32](g.stream, n))
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	require.ErrorIs(t, b.RunContext(ctx, []ort.Value{ort.Tensor(x)}, []ort.Value{ort.Tensor(heir)}), context.DeadlineExceeded)
+}
+
 func TestDeviceMemoryIsHeldForTheRun(t *testing.T) {
 	g := newGPU(t)
 	b, x, y := g.negation(ort.Options{}), g.vector(1, 2), g.zeros(2)
