@@ -154,7 +154,7 @@ func (t *Task) swap() {
 
 // Split cuts t in two at a dense buffer of in.Plan.Len() elements, which lie in the order of t's loops: in copies t's
 // source to it, and out copies it to t's destination. One of them converts and the other only moves. What the source
-// merely repeats is in the buffer once, unless the buffer's dtype is packed. Both are in normal form.
+// merely repeats is in the buffer once, unless that would split a byte. Both are in normal form.
 func (t *Task) Split(in, out *Task, convertFirst bool) {
 	*in, *out = *t, *t
 	if convertFirst {
@@ -178,10 +178,12 @@ func (t *Task) Split(in, out *Task, convertFirst bool) {
 
 // IsRepeat reports whether Split puts just one step of a loop in its buffer.
 func (t *Task) IsRepeat(axis int, convertFirst bool) bool {
-	if convertFirst {
-		return t.Plan.Axes[axis].Src == 0 && !t.To.IsPacked() && (axis != t.ScaleAxis || len(t.Scale) <= 1)
+	a := t.Plan.Axes[axis]
+	if a.Src != 0 || !convertFirst {
+		return a.Src == 0
 	}
-	return t.Plan.Axes[axis].Src == 0 && !t.From.IsPacked()
+	withinBytes := t.To.IsPacked() && a.Dst%2 != 0
+	return !withinBytes && (axis != t.ScaleAxis || len(t.Scale) <= 1)
 }
 
 // SourceSpan returns the range of source positions that t reads, gaps included.
