@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/tensormem/tensormem/internal/hostcopy"
 	"github.com/tensormem/tensormem/internal/osmem"
@@ -31,8 +32,9 @@ type reading struct {
 	src pointer // in the mapping
 
 	// Buffers, taken when first needed.
-	small *[smallSpan]byte
-	large *osmem.Mapping
+	small   *[smallSpan]byte
+	large   *osmem.Mapping
+	indices []int
 }
 
 // runPiece reads a piece on the calling goroutine.
@@ -141,8 +143,23 @@ func (r *reading) rows(t *plan.Task, direct bool) error {
 	if err != nil {
 		return err
 	}
-	t.Plan.Src -= (lo - r.offsetOf(r.src)) * 8 / t.From.Bits()
+	r.rebase(t, (lo-r.offsetOf(r.src))*8/t.From.Bits())
 	return r.use(start(window), t)
+}
+
+// rebase makes t's source count from position first. Its least index becomes 0, since hostcopy forms a pointer to that step.
+func (r *reading) rebase(t *plan.Task, first int) {
+	t.Plan.Src -= first
+	if t.SrcIndex == nil {
+		return
+	}
+	least := slices.Min(t.SrcIndex)
+	r.indices = r.indices[:0]
+	for _, i := range t.SrcIndex {
+		r.indices = append(r.indices, i-least)
+	}
+	t.SrcIndex = r.indices
+	t.Plan.Src += least * t.Plan.Axes[t.PickAxis].Src
 }
 
 // fill returns the file's bytes from lo to hi in a buffer.
