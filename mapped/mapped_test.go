@@ -24,11 +24,11 @@ import (
 )
 
 func pattern(size int) []byte {
-	b := make([]byte, size)
-	for k := range b {
-		b[k] = byte(k%251 + 1)
+	period := make([]byte, 251)
+	for k := range period {
+		period[k] = byte(k + 1)
 	}
-	return b
+	return bytes.Repeat(period, size/len(period)+1)[:size]
 }
 
 func mapBytes(t *testing.T, b []byte) (*mapped.File, string) {

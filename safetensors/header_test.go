@@ -224,7 +224,7 @@ func manyTensors(n int) []byte {
 
 func TestManyTensors(t *testing.T) {
 	n := 200_000
-	if testing.Short() {
+	if quick() {
 		n /= 10
 	}
 	cost := func(n int) uint64 {

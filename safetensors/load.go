@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/internal/devlink"
+	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/shape"
 	"github.com/tensormem/tensormem/view"
 )
@@ -55,7 +56,8 @@ type Progress struct {
 // name once all have arrived. They are the caller's to free, and outlive the Checkpoint. a may be nil if every [Part] names
 // its memory. All memory is allocated before the first read, so a model that does not fit fails at once.
 //
-// After an error, or when ctx ends, Load frees what it allocated. A tensor given as [Part.Into] may then be partly written.
+// After an error, or when ctx ends, Load frees what it allocated; a scope gets it back at its Reset. A tensor given as
+// [Part.Into] may then be partly written.
 func (c *Checkpoint) Load(ctx context.Context, a view.Allocator, o LoadOptions) (map[string]view.Tensor, error) {
 	if c == nil || c.tensors == nil {
 		return nil, fmt.Errorf("safetensors: load: %w", errNotOpen)
@@ -113,7 +115,7 @@ func (l *loading) prepare(ctx context.Context, c *Checkpoint) error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if err := l.place(stored{e, s}); err != nil {
+			if err := l.place(ctx, stored{e, s}); err != nil {
 				return fmt.Errorf("tensor %s: %w", quote(e.name), err)
 			}
 		}
@@ -121,7 +123,7 @@ func (l *loading) prepare(ctx context.Context, c *Checkpoint) error {
 	return nil
 }
 
-func (l *loading) place(s stored) error {
+func (l *loading) place(ctx context.Context, s stored) error {
 	w, err := s.view()
 	parts := []Part{{}}
 	if err == nil && l.options.Place != nil {
@@ -140,7 +142,7 @@ func (l *loading) place(s stored) error {
 		if !typed && p.Source.DType() == dtype.U8 && p.DType != dtype.U8 {
 			return fmt.Errorf("its %s elements are given as bytes, which cannot be converted to %s: %w", s.kind.name, p.DType, view.ErrDType)
 		}
-		if err := l.add(&p); err != nil {
+		if err := l.add(ctx, &p); err != nil {
 			return err
 		}
 	}
@@ -150,11 +152,11 @@ func (l *loading) place(s stored) error {
 func isZero(t view.Tensor) bool { return t.DType() == dtype.Invalid }
 
 // add takes a part that has its name, source and dtype.
-func (l *loading) add(p *Part) error {
+func (l *loading) add(ctx context.Context, p *Part) error {
 	if _, twice := l.result[p.Name]; twice {
 		return fmt.Errorf("two parts are named %s: %w", quote(p.Name), view.ErrInvalid)
 	}
-	dst, err := l.destination(p)
+	dst, err := l.destination(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -173,18 +175,10 @@ func (l *loading) add(p *Part) error {
 	return nil
 }
 
-func (l *loading) destination(p *Part) (view.Tensor, error) {
+func (l *loading) destination(ctx context.Context, p *Part) (view.Tensor, error) {
 	switch {
 	case isZero(p.Into):
-		a := p.Allocator
-		if a == nil {
-			a = l.allocator
-		}
-		dst, err := view.UninitTensor(a, p.DType, p.Source.Shape().Dims()...)
-		if err == nil {
-			l.allocated = append(l.allocated, dst.Buffer())
-		}
-		return dst, err
+		return l.allocate(ctx, p)
 	case p.Allocator != nil:
 		return p.Into, fmt.Errorf("a Part has both Into and Allocator: %w", view.ErrInvalid)
 	case p.DType != p.Into.DType():
@@ -193,6 +187,21 @@ func (l *loading) destination(p *Part) (view.Tensor, error) {
 		return p.Into, fmt.Errorf("a Part's Source has shape %s, and its Into %s: %w", p.Source.Shape(), p.Into.Shape(), shape.ErrMismatch)
 	}
 	return p.Into, p.Into.Err()
+}
+
+func (l *loading) allocate(ctx context.Context, p *Part) (dst view.Tensor, err error) {
+	a, dims := p.Allocator, p.Source.Shape().Dims()
+	if a == nil {
+		a = l.allocator
+	}
+	cancellable, err := (*tensor.Value)(&dst).AllocateCancellably(ctx, a, p.DType, dims, false)
+	if err == nil && !cancellable {
+		dst, err = view.UninitTensor(a, p.DType, dims...)
+	}
+	if err == nil {
+		l.allocated = append(l.allocated, dst.Buffer())
+	}
+	return dst, err
 }
 
 // addCuts divides a large copy along the axis that is outermost in the file, so that each step reads a range of its own.

@@ -80,6 +80,9 @@ func TestLoadSkipsSlicesCastsAndPlaces(t *testing.T) {
 
 func TestProgressInsideALargeTensor(t *testing.T) {
 	w := random(1, dtype.U64, 2100, 4096)
+	if quick() {
+		t.Skip("it transposes 65 MiB")
+	}
 	path := saved(t, model{"w": w})
 	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
 		c := open(t, path)

@@ -42,7 +42,7 @@ func TestSaveWritesJustTheElements(t *testing.T) {
 		"broadcast": view.Must(random(2, dtype.F64, 1, 3).Broadcast(5, 3)),
 		"odd rows":  random(3, dtype.F4E2M1, 7_000_002, 5),
 	}
-	if testing.Short() {
+	if quick() {
 		delete(m, "reversed")
 		delete(m, "turned")
 	}

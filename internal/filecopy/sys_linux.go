@@ -14,7 +14,7 @@ import (
 func (f *File) version() (version, error) {
 	for {
 		var stat unix.Stat_t
-		if err := unix.Fstat(int(f.fd), &stat); err != unix.EINTR { //nolint:errorlint // a bare errno
+		if err := unix.Fstat(int(f.fd), &stat); err != unix.EINTR {
 			return version{stat.Size, stat.Mtim.Nano()}, err
 		}
 	}
