@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 )
 
 // ErrDamaged is view.ErrDamaged.
@@ -15,6 +16,37 @@ type damage struct {
 	Access
 	left *byteSet // the bytes that are still damaged; nil while that is all of them
 	err  error
+}
+
+// damageList is a block's damage. One failed batch can leave thousands, so an access looks only at those near it.
+type damageList struct {
+	byStart []*damage
+	longest uintptr // no span is longer
+}
+
+// near returns the range of indices whose spans may meet a's.
+func (l *damageList) near(a *Access) (first, end int) {
+	first = sort.Search(len(l.byStart), func(k int) bool { return l.byStart[k].Lo+l.longest > a.Lo })
+	return first, l.startingBefore(a.Hi)
+}
+
+func (l *damageList) startingBefore(address uintptr) int {
+	return sort.Search(len(l.byStart), func(k int) bool { return l.byStart[k].Lo >= address })
+}
+
+func (l *damageList) add(a *Access, err error) {
+	d := &damage{err: err}
+	d.assign(a, new([]int))
+	l.byStart, l.longest = slices.Insert(l.byStart, l.startingBefore(a.Lo), d), max(l.longest, a.Hi-a.Lo)
+}
+
+// repair takes a's bytes out of all the damage.
+func (l *damageList) repair(a *Access) {
+	first, end := l.near(a)
+	kept := slices.DeleteFunc(l.byStart[first:end], func(d *damage) bool { return d.repair(a) })
+	if l.byStart = slices.Delete(l.byStart, first+len(kept), end); len(l.byStart) == 0 {
+		*l = damageList{}
+	}
 }
 
 // CheckDamage fails if an access to r would see damage. The caller holds r.
@@ -29,8 +61,9 @@ func (b *Block) checkDamage(a *Access) error {
 	if a.Mode == Overwrite || a.IgnoreDamage {
 		return nil
 	}
-	for k := range b.damage {
-		if d := &b.damage[k]; d.touches(a) {
+	first, end := b.damage.near(a)
+	for _, d := range b.damage.byStart[first:end] {
+		if d.touches(a) {
 			return d.err
 		}
 	}
@@ -72,7 +105,7 @@ func (a *Access) covers(b *box) bool {
 	return a.indices == nil && a.Lo == b.Lo && a.Hi == b.Hi && slices.Equal(a.axes[:a.rank], b.axes[:b.rank])
 }
 
-// Sound reports true only if r has no damage. It takes no lock.
+// Sound is a quick test, with no lock, that r has no damage. After false it may still have none.
 func (r *Ref) Sound() bool {
 	b := r.Ledger()
 	return (b == nil || b.state.Load()&busy == 0 || b.sole.Load() != nil) && !r.isPinnedInPlace()
@@ -103,17 +136,8 @@ func (b *Block) overwritten(a *Access, err error) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	kept := 0
-	for k := range b.damage {
-		if !b.damage[k].repair(a) {
-			b.damage[kept] = b.damage[k]
-			kept++
-		}
-	}
-	b.damage = slices.Delete(b.damage, kept, len(b.damage))
-	if err != nil {
-		b.damage = append(b.damage, damage{err: err})
-		b.damage[kept].assign(a, new([]int))
+	if b.damage.repair(a); err != nil {
+		b.damage.add(a, err)
 		b.state.Or(busy)
 	}
 	b.updateFastPaths()

@@ -88,7 +88,7 @@ func (b *Block) reclaimIfUnheld(s uint64, direct bool) {
 	}
 	b.acquireHolds()
 	b.mu.Lock()
-	b.damage, b.urgent = nil, false
+	b.damage, b.urgent = damageList{}, false
 	b.mu.Unlock()
 	b.state.Store(s & genBits)
 	b.Owner.Reclaim(direct)

@@ -10,11 +10,11 @@ type ledger struct {
 	uses      []use   // one for each stream with unfinished work; each holds the block
 	launches  []use   // one for each launch that has not returned
 	inherited []Fence // work that was pending on the memory when the block took it over
-	damage    []damage
-	urgent    bool // work must be retired as soon as it finishes
+	damage    damageList
+	urgent    bool // see Expedite
 }
 
-// use is what one stream's unfinished work does with a block.
+// use is what one stream's unfinished work, or one launch, does with a block. A launch is a user's function under Stream.Run.
 type use struct {
 	timeline      *Timeline
 	last          uint64 // the number of the latest work, or of the launch
@@ -29,7 +29,7 @@ func (u *use) add(a *Access, seq, done uint64) {
 	}
 }
 
-// conflict returns the number of the last work that must come before a, or floor if none after that must.
+// conflict returns the number of the last work that must come before a, or floor if that is higher.
 func (u *use) conflict(a *Access, floor uint64) uint64 {
 	floor = u.writes.latest(a, floor)
 	if a.Mode != Read {
@@ -193,7 +193,7 @@ func (b *Block) launchBy(t *Timeline, id uint64) int {
 // updateFastPaths keeps sole and the busy bit true to the ledger after a change. b is locked.
 func (b *Block) updateFastPaths() {
 	var sole *Timeline
-	onlyUses := len(b.damage) == 0 && len(b.launches) == 0
+	onlyUses := len(b.damage.byStart) == 0 && len(b.launches) == 0
 	if onlyUses && len(b.uses) == 1 {
 		sole = b.uses[0].timeline
 	}

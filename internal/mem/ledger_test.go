@@ -194,3 +194,20 @@ func TestARunningLaunchConflictsWithOtherStreams(t *testing.T) {
 	r.block.Launched(&s.Timeline, 1)
 	require.Empty(t, conflicts(7, 9, other))
 }
+
+func TestAnAccessLooksOnlyAtTheDamageNearIt(t *testing.T) {
+	const n, size = 1000, 8
+	r, _ := newRef(n * size)
+	piece := func(k int, mode Mode) *Access { return dense(&r, k*size, (k+1)*size, mode) }
+	for k := range n {
+		r.Overwritten(piece(k*7%n, Overwrite), errors.New("a failed batch"))
+	}
+	for k := range n {
+		first, end := r.block.damage.near(piece(k, Read))
+		require.Equal(t, 1, end-first)
+		require.ErrorIs(t, r.CheckDamage(piece(k, Read)), ErrDamaged)
+		r.Overwritten(piece(k, Overwrite), nil)
+		require.NoError(t, r.CheckDamage(dense(&r, 0, (k+1)*size, Read)))
+	}
+	require.True(t, r.Sound())
+}
