@@ -46,7 +46,7 @@ func (r Request) check() error {
 	return r.bindings.refused
 }
 
-// find returns the slot of a name, if it has some of a role.
+// find returns the slot of a name, if it has the role. InOut stands for either.
 func (r Request) find(name string, role Role) (*slot, error) {
 	if err := r.check(); err != nil {
 		return nil, err
@@ -133,7 +133,7 @@ func (r Request) SetOutput(name string, dims ...int) error {
 }
 
 // Device returns the device side of an uploaded input or a sized output, in this request's shape. It is for [Copy], or for a
-// [Stream.Run] of some of the bindings. Whoever asks for an output this way answers for writing it.
+// [Stream.Run] of some of the bindings. An output that is asked for this way counts as written, so the caller must write it.
 func (r Request) Device(name string) (view.Tensor, error) {
 	s, err := r.find(name, InOut)
 	if err == nil {
@@ -200,7 +200,7 @@ func (b *Bindings) run(s *Stream, launch func(Launch) error) error {
 	return r.launch(s, launch)
 }
 
-// ready fails unless the request has got as far as a step with every slot that has a role.
+// ready fails unless every slot with the role has reached the step.
 func (r Request) ready(s *Stream, role Role, step steps) error {
 	if err := cmp.Or(s.check(), r.check()); err != nil {
 		return err
@@ -258,7 +258,7 @@ func (r Request) transfer(s *Stream, options []Option, direction driver.Directio
 	err = tensor.Interrupted(err, done.wrote)
 	queued := err == nil
 	if queued && wait {
-		err = tensor.AwaitCopy(ctx, done.last)
+		err = awaitCopy(ctx, done.last)
 	}
 	for _, o := range b.moving {
 		if o.done &^= undone; queued {

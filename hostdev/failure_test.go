@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
@@ -215,5 +216,24 @@ func TestARefusedPinIsOutOfMemory(t *testing.T) {
 		_, _, err := hostdev.Pin(r.Dev, make([]byte, 5000))
 		require.ErrorIs(t, err, arena.ErrNoMemory)
 		require.ErrorContains(t, err, "5000 bytes")
+	})
+}
+
+func TestAFailedWaitSaysWhatBecomesOfTheDestination(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		h, d := uninitF32(r.Pin, 4), holding(t, r, r.Dev, counting(1, 4))
+		require.NoError(t, hostdev.Upload(r.S, uninitF32(r.Dev, 4), h)) // so that the download makes no new event
+		r.Fail(emulated.EventCall, 2, false)                            // the first records it, and the second asks about it
+		require.ErrorIs(t, hostdev.Download(r.S, h, d), view.ErrPending)
+		requireHolds(t, r.S, counting(1, 4), h)
+
+		calls := r.S.Stats().Calls
+		r.Hold(r.S)
+		result := blocked(t, func() error { return hostdev.Download(r.S, h, d) })
+		require.Eventually(t, func() bool { return r.S.Stats().Calls > calls }, time.Minute, time.Millisecond)
+		r.Lose()
+		err := result()
+		require.ErrorIs(t, err, hostdev.ErrLost)
+		require.ErrorIs(t, err, view.ErrPartial)
 	})
 }

@@ -2,8 +2,12 @@ package hostdev
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 
 	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/tensor"
 	"github.com/tensormem/tensormem/view"
 )
@@ -63,7 +67,16 @@ func (s *Stream) transfer(direction driver.Direction, dst *tensor.Value, src *te
 	if err != nil || !wait {
 		return tensor.Interrupted(err, done.wrote)
 	}
-	return tensor.AwaitCopy(o.Context(), done.last)
+	return awaitCopy(o.Context(), done.last)
+}
+
+// awaitCopy waits for the last work of a copy that is wholly queued. If it cannot, the error says what becomes of the destination.
+func awaitCopy(ctx context.Context, last mem.Fence) error {
+	err := last.Wait(ctx)
+	if err == nil || errors.Is(err, ErrLost) || errors.Is(err, mem.ErrClosed) { // after those, nothing can show that it arrived
+		return tensor.Interrupted(err, true)
+	}
+	return fmt.Errorf("%w; %w", err, view.ErrPending)
 }
 
 func inside(t *view.Tensor) *tensor.Value { return (*tensor.Value)(t) }

@@ -30,7 +30,8 @@ var (
 	ErrFault = hostcopy.ErrFault
 	// ErrInvalid means an argument, other than a shape, that makes no sense: a nil stream, allocator or context, for instance.
 	ErrInvalid = mem.ErrInvalid
-	// ErrPending means that a copy's context ended after all of it was queued. Checked access to its destination waits for it.
+	// ErrPending means that all of a copy was queued, and the wait for it was cancelled or failed. Checked access to its destination
+	// waits for it.
 	ErrPending = tensor.ErrPending
 	// ErrPartial means that a copy failed, or was cancelled, after it had begun to write.
 	ErrPartial = tensor.ErrPartial

@@ -121,12 +121,3 @@ func Interrupted(err error, wrote bool) error {
 	}
 	return err
 }
-
-// AwaitCopy waits for the last work of a copy that is wholly queued.
-func AwaitCopy(ctx context.Context, last mem.Fence) error {
-	err := last.Wait(ctx)
-	if err != nil && IsCancelled(err) {
-		return fmt.Errorf("%w; %w", err, ErrPending)
-	}
-	return err
-}
