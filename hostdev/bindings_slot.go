@@ -189,7 +189,7 @@ func zeroOnHost(ctx context.Context, t *tensor.Value) error {
 	return nil
 }
 
-// forgetDamage lets memory that is about to be written pass for whole, although a copy of an earlier request failed on it.
+// forgetDamage ends the damage that an earlier request's failed copy left in memory whose contents no longer matter.
 func forgetDamage(t *view.Tensor) {
 	if v := inside(t); !v.Ref().Sound() && v.Ref().Hold() == nil {
 		v.Settle(nil, nil)
@@ -235,7 +235,7 @@ func (s *slot) result() *windows {
 	return &s.in
 }
 
-// reached fails unless the request has got as far as a step with the slot.
+// reached fails unless this request has taken the slot through a step, and those before it.
 func (s *slot) reached(step steps) error {
 	has := s.done
 	if s.deviceOnly {

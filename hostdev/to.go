@@ -60,7 +60,7 @@ func (s *Stream) to(a view.Allocator, dt dtype.DType, from *view.Padded, o tenso
 	return dst, nil
 }
 
-// copyToOwn is a copy that waits, to memory that the caller gives up after an error. So that does not say what became of it.
+// copyToOwn copies and waits. Its caller frees dst after an error, so the error does not say what became of dst.
 func (s *Stream) copyToOwn(direction driver.Direction, dst *tensor.Value, src *tensor.Padded, o *tensor.Options) error {
 	done, err := s.copy(direction, dst, src, o)
 	if err != nil {

@@ -16,7 +16,7 @@ var ErrClosed = errors.New("already closed")
 // ErrInvalid is view.ErrInvalid.
 var ErrInvalid = errors.New("unusable argument")
 
-// The state word of a block.
+// The state word of a block: five flags, then the number of holds, then the generation.
 const (
 	busy      = 1 << 0 // host access must consult the ledger
 	watched   = 1 << 1 // the end of this generation has listeners or children
@@ -63,7 +63,8 @@ type Block struct {
 
 	sites atomic.Pointer[sites]
 
-	// sole is the timeline in the ledger, if that has nothing but one stream's queued work. Its next transfer need not look there.
+	// sole is set while the ledger has nothing but one stream's queued work, and is that stream's timeline. Its next transfer can
+	// conflict with nothing, and so skips the lock.
 	sole atomic.Pointer[Timeline]
 
 	// shared is the block whose ledger this one uses in place of its own: see Ref.Alias.

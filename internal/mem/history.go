@@ -78,7 +78,7 @@ func (h *history) clear() {
 	}
 }
 
-// latest returns the number of the last work that shares a byte with a, or floor if none after that does.
+// latest returns the number of the last work that shares a byte with a, or floor if that is higher.
 func (h *history) latest(a *Access, floor uint64) uint64 {
 	if h.dense.Max(a.Lo, a.Hi) > floor {
 		a.walk(func(lo, hi uintptr, run bool) bool {

@@ -20,7 +20,7 @@ type Queue struct {
 	borrowed bool
 	timeline mem.Timeline
 
-	exposed  atomic.Bool           // others can queue on the stream, or capture it
+	exposed  atomic.Bool           // code outside this library has the handle, and may queue on it or capture a graph
 	closed   atomic.Bool           // set under mu
 	staged   atomic.Int64          // see Staged
 	launches atomic.Uint64         // numbers the calls of Launch
@@ -46,7 +46,7 @@ type Queue struct {
 	polled       uint64    // what queued was when an operation last polled
 	spare        []*Op
 	spareWaiters []*waiter
-	building     int   // operations that have begun and not ended
+	building     int   // operations that are making their driver calls
 	eventUsers   int   // goroutines that use an event outside the locks
 	destroyed    error // why unfinished work can no longer be waited for
 }
