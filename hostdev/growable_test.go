@@ -262,7 +262,7 @@ func TestClosingTheDeviceClosesAGrowable(t *testing.T) {
 		require.ErrorIs(t, v.Err(), view.ErrFreed)
 		_, err := g.Resize(1)
 		require.ErrorIs(t, err, arena.ErrClosed)
-		require.NoError(t, g.Growable.Close())
+		require.NoError(t, g.Close())
 		_, err = g.Dev.NewGrowable(dtype.U8, 1)
 		require.ErrorIs(t, err, arena.ErrClosed)
 	})
@@ -277,7 +277,7 @@ func TestAGrowableOnALostDevice(t *testing.T) {
 		g.Lose()
 		_, err := g.Resize(3 * rowsPerPage)
 		require.ErrorIs(t, err, hostdev.ErrLost)
-		require.ErrorIs(t, g.Growable.Close(), hostdev.ErrLost)
+		require.ErrorIs(t, g.Close(), hostdev.ErrLost)
 	})
 }
 
@@ -327,5 +327,27 @@ func TestWhereNothingCanGrow(t *testing.T) {
 		require.ErrorContains(t, err, "virtual-memory calls")
 		_, err = (*hostdev.Device)(nil).NewGrowable(dtype.U8, 1)
 		require.ErrorIs(t, err, view.ErrInvalid)
+	})
+}
+
+func TestAGrowableMayReserveMoreThanTheDeviceHas(t *testing.T) {
+	eachGrowing(t, func(t *testing.T, g growing) {
+		g.Growable = view.Must(g.Dev.NewGrowable(dtype.U8, int(2*g.Dev.Info().Memory/growableRow), growableRow))
+		_, err := g.ResizeContext(t.Context(), g.Cap())
+		require.ErrorIs(t, err, arena.ErrTooLarge)
+		g.resize(1)
+		require.Equal(t, []byte{0}, g.rows())
+	})
+}
+
+func TestAFullDeviceGivesAGrowableItsIdleSlabs(t *testing.T) {
+	eachGrowing(t, func(t *testing.T, g growing) {
+		g.NeedControl()
+		other := view.Must(g.Dev.NewArena(arena.Options{}))
+		block := view.Must(other.Allocate(int(view.Must(g.Dev.Available())) - 2*devicePage))
+		_, err := g.Resize(4 * rowsPerPage)
+		require.ErrorIs(t, err, arena.ErrNoMemory)
+		require.NoError(t, block.Free())
+		g.resize(4 * rowsPerPage)
 	})
 }

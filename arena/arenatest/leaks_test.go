@@ -9,6 +9,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/arena/arenatest"
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
@@ -35,6 +36,24 @@ func TestLeaksAreNamedLargestFirst(t *testing.T) {
 	site := ` of host memory from "requests", allocated at:\n\t\S+\.forgets \S+leaks_test.go:\d+\n(\t.*\n?)+`
 	require.Regexp(t, `^arenatest: leaked 3.0 KiB in 4 tensors\n3.0 KiB in 3 tensors`+site+`10 B in 1 tensor`+site+`$`, got)
 	require.False(t, mem.Observed(), "the check ends with the test")
+}
+
+func TestAGrowableLeaksUntilItIsClosed(t *testing.T) {
+	for _, c := range []struct {
+		size   int
+		closed bool
+		want   string
+	}{{0, false, "leaked 0 B"}, {1 << 20, false, "leaked 1.0 MiB"}, {1 << 20, true, "^$"}} {
+		a := newArena(t, arena.Options{})
+		require.Regexp(t, c.want, failures(t, func(tb testing.TB) {
+			arenatest.NoLeaks(tb, a)
+			defer a.Close()
+			g := view.Must(a.NewGrowable(dtype.U8, 1<<30))
+			if view.Must(g.Resize(c.size)); c.closed {
+				require.NoError(tb, g.Close())
+			}
+		}))
+	}
 }
 
 func TestLongReportsAreCut(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/arena/memprof"
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/testing/childtest"
@@ -99,6 +100,23 @@ func TestRateOneIsExact(t *testing.T) {
 	for _, s := range p.Sample {
 		require.Contains(t, s.Location[1].Line[0].Function.Name, t.Name())
 	}
+}
+
+//go:noinline
+func grows(g *arena.Growable, size int) { view.Must(g.Resize(size)) }
+
+func TestAGrowablesBytesAreAtTheCallsThatCommittedThem(t *testing.T) {
+	const mib, inUse = 1 << 20, 3
+	g := view.Must(start(t, 1).NewGrowable(dtype.U8, 1<<30))
+	grows(g, mib)
+	grows(g, 3*mib)
+	view.Must(g.Resize(7 * mib))
+	require.Equal(t, figures{2, 3 * mib, 2, 3 * mib}, sum(t, innermost)["grows"])
+	require.EqualValues(t, 4*mib, sum(t, innermost)[t.Name()][inUse])
+	grows(g, 2*mib)
+	require.EqualValues(t, 2*mib, sum(t, labels)["host weights"][inUse])
+	require.NoError(t, g.Close())
+	require.Zero(t, sum(t, labels)["host weights"][inUse])
 }
 
 func TestLabelsNameMemoryAndArena(t *testing.T) {

@@ -12,7 +12,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/internal/bench/measure"
+	"github.com/tensormem/tensormem/internal/bench/transfer"
 )
 
 const (
@@ -63,14 +65,18 @@ func (b *bench) run(_ []string, stdout, stderr io.Writer) (err error) {
 		r.Driver, r.Note = cudaVersion(info.DriverVersion), ""
 	}
 
-	l, err := newLink(dev, int(largest))
+	timer, err := transfer.Open(dev)
 	if err != nil {
-		return fmt.Errorf("%w\na smaller -max-size needs less memory", err)
+		return err
 	}
+	defer func() { err = errors.Join(err, timer.Close()) }()
 	shapes := transferShapes(int(largest))
 	for k, s := range shapes {
 		fmt.Fprintf(stderr, "[%d/%d] %s\n", k+1, len(shapes), s)
-		samples, err := l.measure(measure.Effort{Rounds: benchRounds, Turn: b.time / benchRounds}, s)
+		samples, err := s.sample(timer, measure.Effort{Rounds: benchRounds, Turn: b.time / benchRounds})
+		if errors.Is(err, arena.ErrNoMemory) {
+			return fmt.Errorf("%s: %w\na smaller -max-size needs less memory", s, err)
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", s, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/osmem"
@@ -139,8 +140,19 @@ func features(info hostdev.Info) []finding {
 	return []finding{
 		feature("Pin in place", info.CanPin, info.WhyNoPin, "hostdev.Pin fails: allocate from pinned.New, which uses the driver's own memory."),
 		feature("Batching", info.BatchCopies, info.WhyNoBatch, "Many small inputs go one by one. One call takes Linux itself, and a driver of CUDA 12.8 or later."),
+		feature("Kernels", info.Kernels, info.WhyNoKernels, "Strided copies and conversions give the same values, more slowly. "+kernelsRemedy(info.WhyNoKernels)),
 		feature("Growing", info.CanGrow, info.WhyNoGrow, "NewGrowable fails on this GPU: allocate the largest size instead."),
 	}
+}
+
+func kernelsRemedy(why string) string {
+	switch {
+	case strings.Contains(why, "TENSORMEM_KERNELS"):
+		return "Unset TENSORMEM_KERNELS."
+	case strings.Contains(why, "JIT_COMPILER_NOT_FOUND"):
+		return "Put the driver's libnvidia-ptxjitcompiler on the library path; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute."
+	}
+	return "Upgrade the driver, and report this if it stays."
 }
 
 func lockLimit(limit int64, isLimited bool) finding {

@@ -29,7 +29,7 @@ func TestEveryProblemHasARemedy(t *testing.T) {
 		{hugePages("darwin", ""), fine, "not used"},
 		{gpu(able, nil), fine, "H100, 80 GiB, NUMA node 1"},
 		{features(able)[0], fine, "Pin in place works"},
-		{features(able)[2], limited, "allocate the largest size"},
+		{features(able)[3], limited, "allocate the largest size"},
 		{gpu(able, &hostdev.DriverError{Call: "cuMemAlloc_v2", Code: 214}), broken, "hardware has failed"},
 		{gpu(able, &hostdev.DriverError{Call: "cuDevicePrimaryCtxRetain", Code: 46}), broken, "nvidia-smi -c DEFAULT"},
 	} {
@@ -76,12 +76,16 @@ func TestAbsentAndBrokenDriversDiffer(t *testing.T) {
 // A refusal shows only once the doctor has tried the thing.
 func TestDoctorSaysWhatAPlatformLacks(t *testing.T) {
 	controls := standin.Require(t)
+	t.Setenv("TENSORMEM_KERNELS", "on")
 	violations := controls.Counters().Violations
 	for quirks, want := range map[standin.Quirks]string{
 		{}:                    "",
 		{NoHostAccess: true}:  "Batching off: the device cannot use the host's addresses",
 		{RefuseBatch: 36}:     "Batching off: the driver refused one: cuMemcpyBatchAsync_v2: CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER (36)",
 		{RefuseRegister: 304}: "Pin in place off: the driver refused it: cuMemHostRegister_v2: CUDA_ERROR_OPERATING_SYSTEM (304)",
+		{RefuseModule: 221}:   "libnvidia-ptxjitcompiler",
+		{RefuseModule: 222}:   "Kernels off: ",
+		{WrongKernel: 1}:      "Kernels off: ",
 		{NoVirtual: true}:     "Growing off: the device does not support",
 	} {
 		controls.SetQuirks(quirks)
@@ -91,5 +95,10 @@ func TestDoctorSaysWhatAPlatformLacks(t *testing.T) {
 		assert.Contains(t, text, want)
 		assert.Equal(t, want != "", strings.Contains(text, "warn"), text)
 	}
+	controls.SetQuirks(standin.Quirks{})
+	t.Setenv("TENSORMEM_KERNELS", "off")
+	var out strings.Builder
+	assert.NoError(t, report(&out, examineCUDA()))
+	assert.Contains(t, out.String(), "Unset TENSORMEM_KERNELS.")
 	assert.Equal(t, violations, controls.Counters().Violations)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -31,7 +32,7 @@ func try(info *hostdev.Info) (err error) {
 	if t.stream, err = t.dev.NewStream(); err != nil {
 		return err
 	}
-	for _, step := range []func() error{t.roundTrip, t.batch} {
+	for _, step := range []func() error{t.roundTrip, t.batch, t.grow, t.loadKernels} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -97,3 +98,23 @@ func (t *trial) batch() error {
 	}
 	return t.arrived(bindings.List()[inputs-1].Device)
 }
+
+func (t *trial) grow() error {
+	if !t.dev.Info().CanGrow {
+		return nil
+	}
+	g, err := t.dev.NewGrowable(dtype.U8, len(t.sent))
+	if err == nil {
+		_, err = g.Resize(len(t.sent))
+	}
+	if err == nil {
+		err = hostdev.Upload(t.stream, g, view.Must(view.Of(t.sent, -1)))
+	}
+	if err != nil {
+		return err
+	}
+	return t.arrived(g.Tensor())
+}
+
+// loadKernels also checks each kernel against the CPU.
+func (t *trial) loadKernels() error { return t.dev.LoadKernels(context.Background()) }

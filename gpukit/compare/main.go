@@ -1,5 +1,5 @@
-// Command compare times transfers to GPU 0 beside the bare driver and PyTorch, and prints each ratio beside its aim.
-// A missed aim is a result, not a failure.
+// Command compare times transfers and loading on GPU 0 beside the bare driver and PyTorch, and prints each ratio beside its
+// aim. A missed aim is a result, not a failure.
 package main
 
 import (
@@ -8,28 +8,33 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/bench/bare"
 	"github.com/tensormem/tensormem/internal/bench/measure"
+	"github.com/tensormem/tensormem/internal/bench/transfer"
+	"github.com/tensormem/tensormem/view"
 )
 
 // comparison takes turns between the library and its peers, and writes the table.
 type comparison struct {
 	effort measure.Effort
-	sides  []int // of the square float32 matrices that are sent
+	shrink int // divides the work's sizes
+
 	dev    *hostdev.Device
-	table  *tabwriter.Writer
+	bench  *transfer.Bench
+	torch  *torch // nil if there is none
+	report report
 }
 
 func main() {
 	python := flag.String("python", "python3", "the `interpreter` that has PyTorch")
 	script := flag.String("script", "pytorch.py", "the `file` with PyTorch's side")
 	device := flag.String("torch-device", "cuda", "PyTorch's `device`; cpu only tries the script out")
+	shrink := flag.Int("shrink", 1, "divide the sizes by `n`, to try the program out; the aims then mean nothing")
 	flag.Parse()
-	c := comparison{effort: measure.Effort{Rounds: 9, Turn: 40 * time.Millisecond}, sides: []int{1024, 2048, 4096}}
+	c := comparison{effort: measure.Effort{Rounds: 7, Turn: 15 * time.Millisecond}, shrink: max(*shrink, 1)}
 	if err := c.run(os.Stdout, *python, *script, *device); err != nil {
 		fmt.Fprintln(os.Stderr, "compare:", err)
 		os.Exit(1)
@@ -42,51 +47,61 @@ func (c *comparison) run(out io.Writer, command ...string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, c.dev.Close()) }()
-	fmt.Fprintln(out, "Device:", c.dev.Info().Name)
-	peer, failed := startTorch(command)
-	switch {
-	case errors.Is(failed, errNoTorch):
-		fmt.Fprintf(out, "PyTorch: not compared: %v\n", failed)
-		failed = nil
-	case failed == nil:
-		fmt.Fprintln(out, "PyTorch:", peer.banner)
-		defer func() { err = errors.Join(err, peer.close()) }()
-	}
-
-	c.table = tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(c.table, "\nTransfer\tOurs\tGB/s\tPeer\tTheirs\tOur speed\tAim")
-	return errors.Join(failed, c.pinned(), c.matrices(peer), c.request(peer), c.table.Flush())
-}
-
-// race adds a row for each peer. The aim, a ratio of speeds, applies to the first; the others are its cleverer variants.
-func (c *comparison) race(ours measure.Case, size int, aim float64, peers ...measure.Case) error {
-	results, err := c.effort.Compare(append([]measure.Case{ours}, peers...)...)
-	if err != nil {
+	if c.bench, err = transfer.Open(c.dev); err != nil {
 		return err
 	}
-	for _, row := range rows(results, size, aim) {
-		fmt.Fprintln(c.table, strings.Join(row, "\t"))
+	defer func() { err = errors.Join(err, c.bench.Close()) }()
+	fmt.Fprintln(out, "Device:", c.dev.Info().Name)
+	if c.shrink > 1 {
+		fmt.Fprintf(out, "Sizes are divided by %d, so the figures and the aims mean nothing.\n", c.shrink)
 	}
-	return nil
+	switch c.torch, err = startTorch(command); {
+	case errors.Is(err, errNoTorch):
+		fmt.Fprintf(out, "PyTorch: not compared: %v\n", err)
+		err = nil
+	case err == nil:
+		fmt.Fprintln(out, "PyTorch:", c.torch.banner)
+		defer func() { err = errors.Join(err, c.torch.close()) }()
+	}
+
+	c.report.start(out)
+	for _, e := range everydayTransfers(c.shrink) {
+		c.report.failed(e.Name, c.transfer(&e))
+	}
+	c.report.failed(zeroedName, c.zeroed())
+	c.report.failed(requestName, c.request())
+	c.report.failed(checkpointName, c.checkpoint())
+	return errors.Join(err, c.report.finish())
 }
 
-func rows(results []measure.Result, size int, aim float64) (rows [][]string) {
-	ours := results[0]
-	start := []string{ours.Name, measure.Duration(ours.Nanos), measure.Figure(ours.Rate(size))}
-	if len(results) == 1 {
-		return [][]string{append(start, "none", "", "", fmt.Sprintf("%g: not measured", aim))}
-	}
-	for k, peer := range results[1:] {
-		speed, verdict := peer.Nanos/ours.Nanos, ""
-		switch {
-		case k > 0:
-			start = make([]string, len(start))
-		case speed >= aim:
-			verdict = fmt.Sprintf("%g: met", aim)
-		default:
-			verdict = fmt.Sprintf("%g: MISSED", aim)
+// torchWays has PyTorch set up its ways to do some work, the plain one first. If it cannot, ours is still timed.
+func (c *comparison) torchWays(name string, w work) []measure.Case {
+	ways, err := c.torch.prepare(w)
+	c.report.failed(name, err)
+	return ways
+}
+
+func (c *comparison) transfer(e *entry) (err error) {
+	peers := c.torchWays(e.Name, copyWork(&e.Transfer))
+	if !e.OnDevice() {
+		link, failed := bare.Open(c.dev, 1, e.Size())
+		if failed != nil {
+			return failed
 		}
-		rows = append(rows, append(start, peer.Name, measure.Duration(peer.Nanos), fmt.Sprintf("%.3f x", speed), verdict))
+		defer func() { err = errors.Join(err, link.Close()) }()
+		copies := link.Upload
+		if e.Src.Location == view.Device {
+			copies = link.Download
+		}
+		dense := measure.Case{Name: denseName, Run: copies}
+		if e.Wait != transfer.Queued {
+			dense.Run = measure.Repeat(func() error { return copies(1) })
+		}
+		peers = append(peers, dense)
 	}
-	return rows
+	r, err := c.bench.Time(c.effort, &e.Transfer, true, peers...)
+	if err == nil {
+		c.report.add(r, e.Size(), e.aims...)
+	}
+	return err
 }

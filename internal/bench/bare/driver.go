@@ -1,4 +1,4 @@
-// Package bare is the yardstick for transfers: it makes the same copies through hostdev and by calling the CUDA driver
+// Package bare is the yardstick for transfers: it makes dense pinned copies by calling the CUDA driver
 // directly. The direct calls share no code with the library's binding, so all of that counts against the library.
 package bare
 

@@ -1,7 +1,6 @@
 package bare
 
 import (
-	"context"
 	"errors"
 
 	"github.com/tensormem/tensormem/arena"
@@ -17,11 +16,10 @@ import (
 type Link struct {
 	Host, Device view.View[byte] // a part to a row
 
-	parts  []part
-	size   uintptr
-	stream *hostdev.Stream
+	parts []part
+	size  uintptr
 
-	// The direct calls have a stream of their own: taking the handle of the library's would slow that down.
+	// The direct calls have a stream of their own: taking the handle of a hostdev.Stream would slow that down.
 	caller *caller
 	handle driver.Stream
 	event  driver.Event
@@ -30,7 +28,6 @@ type Link struct {
 }
 
 type part struct {
-	host, device     view.View[byte]
 	hostAt, deviceAt uintptr
 }
 
@@ -86,11 +83,7 @@ func Within(ctx driver.Context, calls func(driver.Session) error) error {
 	return calls(s)
 }
 
-func (l *Link) allocate(dev *hostdev.Device) (err error) {
-	if l.stream, err = dev.NewStream(); err != nil {
-		return err
-	}
-	l.undo = append(l.undo, l.stream.Close)
+func (l *Link) allocate(dev *hostdev.Device) error {
 	pin, err := pinned.New(dev, arena.Options{})
 	if err != nil {
 		return err
@@ -105,7 +98,7 @@ func (l *Link) allocate(dev *hostdev.Device) (err error) {
 	l.undo = append(l.undo, l.Device.Free)
 	for k := range l.parts {
 		host, device := view.Must(l.Host.Index(0, k)), view.Must(l.Device.Index(0, k))
-		l.parts[k] = part{host, device, view.Must(host.Tensor().Address()), view.Must(device.Tensor().Address())}
+		l.parts[k] = part{view.Must(host.Tensor().Address()), view.Must(device.Tensor().Address())}
 	}
 	return nil
 }
@@ -118,33 +111,11 @@ func (l *Link) Close() (err error) {
 	return err
 }
 
-// Upload goes through hostdev.UploadAsync.
-func (l *Link) Upload(n int) error {
-	for k := range n {
-		p := &l.parts[k%len(l.parts)]
-		if err := hostdev.UploadAsync(l.stream, p.device, p.host); err != nil {
-			return err
-		}
-	}
-	return l.stream.Sync(context.Background())
-}
+// Upload calls nothing but cuMemcpyHtoDAsync for each copy.
+func (l *Link) Upload(n int) error { return l.burst(n, l.upload) }
 
-// Download goes through hostdev.DownloadAsync.
+// Download calls nothing but cuMemcpyDtoHAsync for each copy.
 func (l *Link) Download(n int) error {
-	for k := range n {
-		p := &l.parts[k%len(l.parts)]
-		if err := hostdev.DownloadAsync(l.stream, p.host, p.device); err != nil {
-			return err
-		}
-	}
-	return l.stream.Sync(context.Background())
-}
-
-// BareUpload calls nothing but cuMemcpyHtoDAsync for each copy.
-func (l *Link) BareUpload(n int) error { return l.burst(n, l.upload) }
-
-// BareDownload calls nothing but cuMemcpyDtoHAsync for each copy.
-func (l *Link) BareDownload(n int) error {
 	return l.burst(n, func(p *part) error {
 		return l.caller.call(&l.caller.download, p.hostAt, p.deviceAt, l.size, uintptr(l.handle))
 	})

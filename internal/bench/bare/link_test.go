@@ -20,19 +20,17 @@ func TestEveryWayMovesTheSameBytes(t *testing.T) {
 	require.NoError(t, err)
 
 	value := byte(0)
-	for _, upload := range []func(int) error{l.Upload, l.BareUpload, l.NeededUpload} {
-		for _, download := range []func(int) error{l.Download, l.BareDownload} {
-			value++
-			start := controls.Counters()
-			require.NoError(t, l.Host.Fill(value))
-			require.NoError(t, upload(4))
-			require.NoError(t, l.Host.Fill(0))
-			require.NoError(t, download(3))
-			got, err := l.Host.ConstData()
-			require.NoError(t, err)
-			assert.Equal(t, bytes.Repeat([]byte{value}, 300), got)
-			assert.EqualValues(t, 7, controls.Counters().Copies-start.Copies)
-		}
+	for _, upload := range []func(int) error{l.Upload, l.NeededUpload} {
+		value++
+		start := controls.Counters()
+		require.NoError(t, l.Host.Fill(value))
+		require.NoError(t, upload(4))
+		require.NoError(t, l.Host.Fill(0))
+		require.NoError(t, l.Download(3))
+		got, err := l.Host.ConstData()
+		require.NoError(t, err)
+		assert.Equal(t, bytes.Repeat([]byte{value}, 300), got)
+		assert.EqualValues(t, 7, controls.Counters().Copies-start.Copies)
 	}
 
 	require.NoError(t, l.Close())

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tensormem/tensormem/internal/driver"
+	"github.com/tensormem/tensormem/internal/osmem"
 )
 
 const (
@@ -76,12 +77,14 @@ func (c session) Reserve(size int) (uintptr, error) {
 	if size > maxReservation {
 		return 0, driver.Refuse(call, driver.CodeOutOfMemory, fmt.Sprintf("%d bytes of addresses wanted, at most %d", size, maxReservation))
 	}
-	r := &region{owner: c.Context, kind: driver.Device}
-	if err := r.back(size); err != nil {
+	mapping, err := osmem.Reserve(size)
+	if err != nil {
 		return 0, driver.Refuse(call, driver.CodeOutOfMemory, err.Error())
 	}
-	r.pages = make([]page, size/PageSize)
-	r.base = newAddress(size, PageSize)
+	r := &region{
+		owner: c.Context, kind: driver.Device, base: newAddress(size, PageSize), mapping: mapping, mem: mapping.Bytes(),
+		pages: make([]page, size/PageSize), poisoned: make([]bool, size/poisonSize),
+	}
 	regions.insert(r)
 	c.counters.Reservations++
 	return r.base, nil
@@ -123,6 +126,9 @@ func (c session) Map(addr uintptr, size int) error {
 	if err := c.fits(call, r, size); err != nil {
 		return err
 	}
+	if err := r.mapping.Commit(offset, offset+size); err != nil {
+		return driver.Refuse(call, driver.CodeOutOfMemory, err.Error())
+	}
 	for k := range pages {
 		pages[k].mapped = true
 	}
@@ -145,6 +151,9 @@ func (c session) Unmap(addr uintptr, size int) error {
 		return c.violation(call, driver.CodeInvalidValue, "not exactly what one call mapped")
 	case slices.ContainsFunc(pages, func(p page) bool { return p.users > 0 }):
 		return c.violation(call, driver.CodeInvalidValue, fmt.Sprintf("queued work still uses the memory at %#x", addr))
+	}
+	if err := r.mapping.Decommit(offset, offset+size); err != nil {
+		return driver.Refuse(call, driver.CodeOperatingSystem, err.Error())
 	}
 	clear(pages)
 	r.poisoning.Lock()

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tensormem/tensormem/arena"
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
 	"github.com/tensormem/tensormem/internal/testing/childtest"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
@@ -34,6 +35,11 @@ var racy = map[string]func(p *program){
 		must(err)
 		m := square(p.Host)
 		unordered(func() { m.Set(1, 0, 0); m.Set(1, 0, 1) }, func() { m.Set(2, 0, 0) })
+	},
+	"growable": func(p *program) {
+		g := view.Must(p.Host.NewGrowable(dtype.I64, side, side))
+		before, after := view.Must(view.As[int64](view.Must(g.Resize(1)))), view.Must(view.As[int64](view.Must(g.Resize(side))))
+		unordered(func() { before.Set(1, 0, 0) }, func() { after.Set(2, 0, 0) })
 	},
 	"guard": func(p *program) {
 		m := square(view.Must(pinned.New(p.Dev, arena.Options{Guard: true})))

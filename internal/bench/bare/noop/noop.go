@@ -2,6 +2,7 @@
 package noop
 
 import (
+	"context"
 	"errors"
 	"os"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/tensormem/tensormem/internal/bench/measure"
 	"github.com/tensormem/tensormem/internal/driver/cuda"
 	"github.com/tensormem/tensormem/internal/testing/standin"
+	"github.com/tensormem/tensormem/view"
 )
 
 // Size is the number of bytes in each upload.
@@ -69,11 +71,36 @@ func Measure(effort measure.Effort, tensors int) (Cost, error) {
 		return Cost{}, err
 	}
 	defer link.Close()
+	upload, err := uploader(dev, link)
+	if err != nil {
+		return Cost{}, err
+	}
 	results, err := effort.Compare(
-		measure.Case{Name: "UploadAsync", Run: link.Upload},
+		measure.Case{Name: "UploadAsync", Run: upload},
 		measure.Case{Name: "bare driver calls", Run: link.NeededUpload})
 	if err != nil {
 		return Cost{}, err
 	}
 	return Cost{results[0], results[1]}, nil
+}
+
+// uploader returns a Run that queues the link's parts in turn, on a stream that closes with dev.
+func uploader(dev *hostdev.Device, link *bare.Link) (func(n int) error, error) {
+	s, err := dev.NewStream()
+	if err != nil {
+		return nil, err
+	}
+	parts := make([]struct{ host, device view.View[byte] }, link.Host.Shape().Dim(0))
+	for k := range parts {
+		parts[k].host, parts[k].device = view.Must(link.Host.Index(0, k)), view.Must(link.Device.Index(0, k))
+	}
+	return func(n int) error {
+		for k := range n {
+			p := &parts[k%len(parts)]
+			if err := hostdev.UploadAsync(s, p.device, p.host); err != nil {
+				return err
+			}
+		}
+		return s.Sync(context.Background())
+	}, nil
 }
