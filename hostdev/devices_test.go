@@ -60,7 +60,7 @@ func TestCopiesBetweenDevices(t *testing.T) {
 			src, dst := mirror(t, r, inDevice, content), mirrored{whole: view.Must(view.Uninit[uint8](r.Second(), len(want)))}
 			require.NoError(t, hostdev.UploadAsync(theirs, dst.whole, view.Must(view.Of(want, -1))))
 			padded := view.Must(view.Pad(src.tensor(c.from, c.src), c.tail, c.paddedDims()...))
-			err := c.start([]*hostdev.Stream{r.S, theirs}[round%2], dst.tensor(c.to, c.dst), padded)
+			err := c.start([]*hostdev.Stream{r.S, theirs}[round%2], dst.tensor(c.to, c.dst), padded, c.options()...)
 			require.NoError(t, src.whole.Free())
 			if c.apply(want, content, nil) {
 				require.ErrorIs(t, err, view.ErrValue, c)

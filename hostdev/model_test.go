@@ -66,8 +66,7 @@ func (c trial) options() (options []view.Option) {
 	return options
 }
 
-func (c trial) start(s *hostdev.Stream, dst view.Tensor, src view.Padded) error {
-	options := c.options()
+func (c trial) start(s *hostdev.Stream, dst view.Tensor, src view.Padded, options ...view.Option) error {
 	switch upload, download := c.srcIn != inDevice, c.dstIn != inDevice; {
 	case upload && c.async:
 		return hostdev.UploadAsync(s, dst, src, options...)
@@ -113,6 +112,7 @@ func (c trial) steps() []int {
 // moves lists the elements that the transfer writes.
 func (c trial) moves() (all []move) {
 	steps := c.steps()
+	all = make([]move, 0, model.Count(steps))
 	for n := range model.Count(steps) {
 		m, outside := move{to: c.dst.Offset, from: c.src.Offset}, false
 		for k := len(steps) - 1; k >= 0; k-- {

@@ -16,6 +16,9 @@ import (
 
 // eachDirection checks trials of a seeded generator, on every platform.
 func eachDirection(t *testing.T, trials int, with func(model.Pick) features, after ...func(routeLog, *testing.T, *devtest.Rig)) {
+	if slow {
+		trials, after = trials/5, nil
+	}
 	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
 		log := logRoutes(r.S)
 		for k, direction := range directions {

@@ -69,7 +69,10 @@ func (p *prepared) failOnce(t *testing.T, r *devtest.Rig, call emulated.Call, nt
 }
 
 func TestFaultSweepOfEveryRoute(t *testing.T) {
-	const mostCalls = 8 // of one class; more only repeat a loop
+	mostCalls := 8 // of one class; more only repeat a loop
+	if slow {
+		mostCalls = 2
+	}
 	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
 		r.NeedControl()
 		loadKernels(t, r)

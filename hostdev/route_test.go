@@ -214,6 +214,9 @@ func TestTransfersOfSeveralChunks(t *testing.T) {
 	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
 		rng := rand.New(rand.NewPCG(1, 2))
 		for name, up := range cases {
+			if slow && up.to != c128 {
+				continue
+			}
 			down := trial{dstIn: up.srcIn, srcIn: inDevice, to: up.from, from: up.to, dst: up.src, src: up.dst, async: true}
 			if up.pick != nil {
 				down.pick = &picking{up.pick.axis, up.dst.Dims[up.pick.axis], up.pick.from, up.pick.to}

@@ -2,10 +2,12 @@ package hostdev_test
 
 import (
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/race"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/internal/testing/model"
 	"github.com/tensormem/tensormem/view"
@@ -13,6 +15,9 @@ import (
 )
 
 // Running a trial on a device, and comparing it with the model.
+
+// slow is true where large cases take ten times as long and show nothing new: under the race detector and under qemu.
+var slow = race.Enabled || os.Getenv("TENSORMEM_TEST_EXEC") != ""
 
 // prepared is a trial with its buffers.
 type prepared struct {
@@ -59,11 +64,12 @@ func (c trial) prepareIn(t *testing.T, r *devtest.Rig, rng *rand.Rand, device vi
 		padded, err = typed[c.from].padWith(src, value, c.paddedDims())
 	}
 	require.NoError(t, err, c)
+	options := c.options()
 	p.run = func(s *hostdev.Stream) error {
 		if c.fill {
 			return typed[c.to].fill(s, dst, source)
 		}
-		return c.start(s, dst, padded)
+		return c.start(s, dst, padded, options...)
 	}
 	return p
 }

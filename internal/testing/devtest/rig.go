@@ -258,6 +258,10 @@ func (r *Rig) finish() {
 		r.closed(d.Close())
 	}
 	r.closed(r.Host.Close())
+	// An arena that was closed while in use gives its last slabs back on a goroutine of its own.
+	for start := time.Now(); osmem.Count().Mappings > r.mappings && !r.lost && time.Since(start) < patience/3; {
+		time.Sleep(time.Millisecond)
+	}
 	if left := osmem.Count().Mappings - r.mappings; left > 0 && !r.lost {
 		r.t.Errorf("%d mappings are left", left)
 	}
