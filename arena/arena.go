@@ -171,10 +171,11 @@ func (a *Arena) AllocateContext(ctx context.Context, size int) (b view.Buffer, e
 		return b, errNotMade
 	case ctx == nil:
 		return b, a.failed("allocate", errNilContext)
-	case ctx.Err() != nil:
-		return b, a.refused("allocate", int64(size), ctx.Err())
 	}
 	use := budget.UseOf(ctx)
+	if use.Wait == budget.ForRoom && ctx.Err() != nil {
+		return b, a.refused("allocate", int64(size), ctx.Err())
+	}
 	if !a.allocateQuickly((*mem.Ref)(&b), size, use.Stream) {
 		b, err = a.allocate(ctx, size, use)
 	}

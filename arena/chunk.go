@@ -112,7 +112,7 @@ func (s *Scope) fetch(ctx context.Context, size int) (chunk, error) {
 
 // tryAllocate asks for room that the scope can do without, so it does not wait if the allocator can help it.
 func (s *Scope) tryAllocate(size int) (view.Buffer, error) {
-	if a, ok := s.from.(budget.Allocator); ok {
+	if a, ok := budget.Own(s.from); ok {
 		return budget.TryAllocate(a, size)
 	}
 	return s.from.Allocate(size)

@@ -1,9 +1,11 @@
 package arena_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log"
+	"sync"
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/view"
@@ -57,4 +59,27 @@ func ExampleVar() {
 	fmt.Println(arena.Var(a.Stats)) // or expvar.Publish("tensors", arena.Var(a.Stats))
 	// Output:
 	// {"Live":0,"Peak":0,"Reserved":0,"PeakReserved":0,"Waiting":0,"LargestFree":0,"Allocs":0,"Frees":0,"Refusals":0,"Slabs":0}
+}
+
+func ExampleScope_Reserve() {
+	a := view.Must(arena.New(arena.Options{Limit: 1 << 20}))
+	defer a.Close()
+
+	// Eight requests share room for one. Each waits once, for both of its tensors.
+	var requests sync.WaitGroup
+	for range 8 {
+		requests.Go(func() {
+			scope := arena.NewScope(a)
+			defer scope.Close()
+			if err := scope.Reserve(context.Background(), 2*(300<<10)); err != nil {
+				fmt.Println(err)
+				return
+			}
+			view.Must(view.New[byte](scope, 300<<10))
+			view.Must(view.New[byte](scope, 300<<10))
+		})
+	}
+	requests.Wait()
+	fmt.Println("refused:", a.Stats().Refusals)
+	// Output: refused: 0
 }

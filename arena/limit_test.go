@@ -43,6 +43,23 @@ func TestAnEmptyArenaServesItsWholeLimit(t *testing.T) {
 	}
 }
 
+func TestALimitNeedNotBeWholePages(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	const limit, usable = 300_000, 300_000 &^ 255
+	for _, o := range []arena.Options{{}, {Reserve: limit}, {Source: new(ledger)}, {Source: new(ledger), Reserve: limit}} {
+		o.Limit = limit
+		a := open(t, o)
+		for range 2 {
+			first := alloc(t, a, 256)
+			require.NoError(t, a.Trim())
+			free(t, first)
+			free(t, alloc(t, a, usable))
+		}
+		require.NoError(t, arena.NewScope(a).Reserve(t.Context(), usable))
+		require.LessOrEqual(t, a.Stats().PeakReserved, int64(limit))
+	}
+}
+
 // Slack at the ends of slabs counts towards the limit, so it must not be what fills it.
 func TestEqualBlocksFillTheLimit(t *testing.T) {
 	for _, size := range []int{64 * kib, 192 * kib, mib + 64*kib, 2*mib + 64*kib, 3 * mib, 33 * mib} {

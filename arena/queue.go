@@ -194,6 +194,7 @@ func (a *Arena) leave(w *waiter) {
 
 // sleep waits until w is woken, ctx ends, or a time has passed if that is not 0. All is locked, but not during the wait.
 func (a *Arena) sleep(ctx context.Context, w *waiter, most time.Duration) {
+	w.slept = true
 	var timeout <-chan time.Time
 	if most > 0 {
 		if w.timer == nil {

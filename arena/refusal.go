@@ -57,8 +57,11 @@ func (a *Arena) refused(op string, size int64, err error) error {
 	st, held := a.figures(), a.heldBytes()
 	a.unlockAll()
 	op += fmt.Sprintf(", with %s live and %s reserved", iec(st.Live), iec(st.Reserved))
-	if !errors.Is(err, ErrTooLarge) {
-		err = fmt.Errorf("%w; %s", err, a.whatHoldsTheRoom(st, held))
+	if errors.Is(err, ErrTooLarge) {
+		return a.failed(op, err)
+	}
+	if holders := a.whatHoldsTheRoom(st, held); holders != "" {
+		err = fmt.Errorf("%w; %s", err, holders)
 	}
 	return a.failed(op, err)
 }
@@ -74,13 +77,14 @@ func (a *Arena) heldBytes() (bytes int64) {
 }
 
 func (a *Arena) whatHoldsTheRoom(st Stats, held int64) string {
-	parts := []string{fmt.Sprintf("%s is in %s", iec(st.Live), plural(st.Allocs-st.Frees, "live block"))}
+	var parts []string
 	add := func(amount int64, format string, args ...any) {
 		if amount > 0 {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
 	free := st.Reserved - st.Live - st.Waiting
+	add(st.Live, "%s is in %s", iec(st.Live), plural(st.Allocs-st.Frees, "live block"))
 	add(held, "%s is freed but kept by a Hold that has not been released", iec(held))
 	add(st.Waiting-held, "%s is freed but still used by transfers or calls", iec(st.Waiting-held))
 	add(st.LargestFree, "%s is free, in gaps of at most %s", iec(free), iec(st.LargestFree))

@@ -42,6 +42,7 @@ type progress struct {
 	padding        int  // bytes that the source's slab needs beyond the block, because it is not aligned
 	tidied         bool // it has tried again the releases that failed, and in a paged arena let go of the idle slabs
 	shedReserve    bool // it has caused a Reserve slab to be given up
+	slept          bool
 	watchesStreams bool
 	watchesAccount bool
 	sourceRefusal
@@ -121,7 +122,7 @@ func (a *Arena) serve(ctx context.Context, r request) (l *allocation, err error)
 		switch {
 		case a.state != open:
 			err = ErrClosed
-		case ctx.Err() != nil:
+		case w.slept && ctx.Err() != nil: // a context ends only waits
 			err = ctx.Err()
 		default:
 			a.flush()

@@ -175,3 +175,20 @@ func TestTrimLeavesAScopeOnlyItsViews(t *testing.T) {
 	require.NoError(t, errors.Join(scope.Reset(), scope.Trim()))
 	require.Zero(t, a.Stats().Live)
 }
+
+// counting embeds an arena, and so has its AllocateContext too.
+type counting struct {
+	*arena.Arena
+	calls int
+}
+
+func (c *counting) Allocate(size int) (view.Buffer, error) {
+	c.calls++
+	return c.Arena.Allocate(size)
+}
+
+func TestAScopeDoesNotBypassAWrappersAllocate(t *testing.T) {
+	wrapper := &counting{Arena: open(t, arena.Options{})}
+	alloc(t, arena.NewScope(wrapper), 1)
+	require.Equal(t, 1, wrapper.calls)
+}

@@ -59,6 +59,9 @@ var errMisaligned = errors.New("the source's slab is too far from aligned to hol
 
 // takeReserve adds the slab of Options.Reserve to a new arena.
 func (a *Arena) takeReserve(size int64) error {
+	if a.limit > 0 { // the limit's last bytes may be too few for a block
+		size = min(size, a.limit&^int64(a.align-1))
+	}
 	if err := a.checkSize(size); err != nil {
 		return err
 	}

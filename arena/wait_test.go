@@ -137,6 +137,18 @@ func TestWhatCanNeverFitDoesNotJoinTheLine(t *testing.T) {
 	})
 }
 
+func TestAnEndedContextEndsOnlyTheWaitsOfAPlainRequest(t *testing.T) {
+	eachKind(t, mib, func(t *testing.T, a *arena.Arena) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		r := mem.Ref(view.Must(budget.Allocate(ctx, a, mib, budget.Use{})))
+		require.NoError(t, errors.Join(r.Hold(), r.Free()))
+		defer r.Drop()
+		_, err := budget.Allocate(ctx, a, mib, budget.Use{})
+		require.ErrorIs(t, err, context.Canceled)
+	})
+}
+
 func TestATemporaryPassesTheLine(t *testing.T) {
 	eachKind(t, 8*mib, func(t *testing.T, a *arena.Arena) {
 		live := alloc(t, a, 4*mib)

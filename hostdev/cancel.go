@@ -18,11 +18,6 @@ func init() {
 			}
 			return tensor.AllocateCancellably(ctx, a.memory, size)
 		case *Stream:
-			if ctx.Err() != nil { // the call succeeds all the same if it need not wait
-				if b, err := a.allocate(context.Background(), size, budget.Use{Wait: budget.ForNothing}); err == nil {
-					return mem.Ref(b), true, nil
-				}
-			}
 			b, err := a.allocate(ctx, size, budget.Use{})
 			return mem.Ref(b), true, err
 		}

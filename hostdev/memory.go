@@ -98,7 +98,11 @@ func (s *Stream) allocateTemporary(ctx context.Context, size int) (view.Buffer, 
 }
 
 func (s *Stream) allocate(ctx context.Context, size int, use budget.Use) (view.Buffer, error) {
-	if err := s.check(); err != nil {
+	err := s.check()
+	if err == nil {
+		err = s.queue.Usable()
+	}
+	if err != nil {
 		return view.Buffer{}, failed("allocate", err)
 	}
 	use.Stream = s.queue.Timeline()

@@ -61,6 +61,17 @@ func TestNilDevicesAndStreamsAllocateNothing(t *testing.T) {
 	}
 }
 
+func TestAStreamsMemoryOutlivesIt(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		s := r.NewStream()
+		v := view.Must(view.New[byte](s, 100))
+		require.NoError(t, s.Close())
+		require.NoError(t, hostdev.ZeroAsync(r.S, v))
+		_, err := s.Allocate(1)
+		require.ErrorIs(t, err, arena.ErrClosed)
+	})
+}
+
 func TestAStreamReusesItsFreedMemoryAtOnce(t *testing.T) {
 	t.Setenv("TENSORMEM_DEBUG", "") // guard mode reuses nothing at once
 	const layer = 1 << 20

@@ -2,7 +2,7 @@
 //
 // Usage:
 //
-//	mistakes leak PROFILE | race | stale | raw | fault
+//	mistakes leak PROFILE | full | race | stale | raw | fault
 package main
 
 import (
@@ -35,6 +35,8 @@ func run(args []string) error {
 	}
 	if len(args) == 1 {
 		switch args[0] {
+		case "full":
+			return full(dev)
 		case "race":
 			return race(pin, s)
 		case "stale":
@@ -46,7 +48,7 @@ func run(args []string) error {
 			return serve(pin, s)
 		}
 	}
-	return errors.New("usage: mistakes leak PROFILE | race | stale | raw | fault")
+	return errors.New("usage: mistakes leak PROFILE | full | race | stale | raw | fault")
 }
 
 // serve frees its input, and forgets the copy on the device.
@@ -101,4 +103,20 @@ func raw(pin view.Allocator) error {
 	view.Must(view.New[float32](pin, 1024)).Set(42, 0)
 	fmt.Println(data[0])
 	return nil
+}
+
+// full forgets to release a hold, and so runs out of room.
+func full(dev *hostdev.Device) error {
+	memprof.Start(1)
+	cache := view.Must(dev.NewArena(arena.Options{Name: "cache", Limit: 4 << 20}))
+	for {
+		v, err := view.Uninit[byte](cache, 1<<20)
+		if err != nil {
+			return err
+		}
+		view.Must(v.Tensor().Hold())
+		if err := v.Free(); err != nil {
+			return err
+		}
+	}
 }

@@ -19,6 +19,7 @@ func TestEachMistakeIsCaught(t *testing.T) {
 		"race":  `DATA RACE(?s:.*)mistakes.race`,
 		"stale": `allocated at:\s+\S+mistakes.stale (?s:.*)freed at:\s+\S+mistakes.stale `,
 		"raw":   `unexpected fault address(?s:.*)mistakes.raw`,
+		"full":  `4.0 MiB is freed but kept by a Hold.* held by \S+mistakes.full `,
 		"fault": `hostdev: upload: `,
 		"other": `usage: `,
 	} {

@@ -2,6 +2,9 @@ package budget
 
 import (
 	"context"
+	"path"
+	"reflect"
+	"strings"
 	"sync"
 
 	"github.com/tensormem/tensormem/internal/mem"
@@ -11,6 +14,18 @@ import (
 // Allocator is an allocator that can wait for room: an arena, a device, a stream, or a wrapper of one.
 type Allocator interface {
 	AllocateContext(ctx context.Context, size int) (view.Buffer, error)
+}
+
+var module = path.Dir(path.Dir(reflect.TypeFor[Use]().PkgPath())) + "/"
+
+// Own returns a if it is one of the library's allocators. A user's type that embeds one has its AllocateContext too, and calling
+// that would bypass the user's Allocate.
+func Own(a view.Allocator) (own Allocator, ok bool) {
+	if own, ok = a.(Allocator); !ok || reflect.TypeOf(a).Kind() != reflect.Pointer {
+		return nil, false
+	}
+	pkg, ok := strings.CutPrefix(reflect.TypeOf(a).Elem().PkgPath(), module)
+	return own, ok && (pkg == "arena" || pkg == "hostdev")
 }
 
 // Wait is what an allocation may wait for.
@@ -33,7 +48,7 @@ type Use struct {
 	Temporary bool
 }
 
-// carrier takes a Use through AllocateContext, and so through any wrapper of an arena.
+// carrier takes a Use through the AllocateContext of a stream or a device, to the arena behind it.
 type carrier struct {
 	context.Context
 	use Use

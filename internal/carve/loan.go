@@ -39,11 +39,13 @@ func (h *Heap[S]) Return(lender *Heap[S], l Loan[S]) {
 	}
 	join(last, end)
 	lender.recycle(l.whole)
-	for s, next := l.first, l.first; s != end; s = next {
-		if next = s.right(); s.marked {
+	for s := l.first; s != end; {
+		next := s.right() // Free may recycle s
+		if s.marked {
 			s.marked = false
 			lender.Free(s)
 		}
+		s = next
 	}
 }
 

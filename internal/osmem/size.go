@@ -122,7 +122,10 @@ func lines(root fs.FS, name string) func(yield func(string) bool) {
 		defer f.Close()
 		scanner := bufio.NewScanner(f)
 		scanner.Buffer(nil, 1<<20) // an overlay's mount options can be long
-		for scanner.Scan() && yield(scanner.Text()) {
+		for scanner.Scan() {
+			if !yield(scanner.Text()) {
+				return
+			}
 		}
 	}
 }

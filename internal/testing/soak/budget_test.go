@@ -85,19 +85,19 @@ func (c *client) request(ctx context.Context, size int) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	where := c.pick(3)
-	a, scope := c.server.memory[where].(*arena.Arena), c.scopes[where]
+	a, scope := c.memory[where].(*arena.Arena), c.scopes[where]
 
 	var err error
 	if c.pick.Rarely(2) || size == tightLimit {
 		var b view.Buffer
 		if b, err = a.AllocateContext(ctx, size); err == nil {
-			err = c.useAndFree(&c.server.machine, b, size)
+			err = c.useAndFree(&c.machine, b, size)
 		}
 	} else if err = scope.Reserve(ctx, 3*size); err == nil {
 		for k := 0; k < 3 && err == nil; k++ {
 			var v view.View[byte]
 			if v, err = view.Uninit[byte](scope, size); err == nil {
-				err = c.use(&c.server.machine, v)
+				err = c.use(&c.machine, v)
 			}
 		}
 		err = errors.Join(err, scope.Reset(), scope.Trim())
