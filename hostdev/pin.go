@@ -73,6 +73,9 @@ func (d *Device) pin(r mem.Ref, readOnly bool) (p *pinning, err error) {
 	if readOnly {
 		p.ref.SetReadOnly()
 	}
+	if r.IsGoBools() {
+		p.ref.SetGoBools()
+	}
 	p.ref.ListPinned()
 	return p, d.adopt(p)
 }

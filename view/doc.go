@@ -15,10 +15,19 @@
 // An allocation lives until Free is called on any view of it, its scope is reset, or its allocator is closed. Every view
 // of it is then stale, and each call that would touch the memory fails with [ErrFreed].
 //
+// # Copies
+//
+// [Copy] and [Convert] work between any two layouts. Their options gather and scatter ([Pick]), scale ([Affine]) and truncate
+// ([TowardZero]), and their source may be padded ([Pad], [PadWith]). All of these combine, here and in package hostdev's
+// transfers. [CopyRagged] makes a batch of rows that differ in length.
+//
 // # Ordering
 //
 // Host access waits for unfinished transfers that conflict with it, so a program behaves as if each transfer had
 // finished at its call. Between goroutines, a view is like a slice: unsynchronised writes are a data race.
+//
+// Copies, Fill and Clone take [WithContext], which ends their waits. Before a call that takes no options, such as Data, At or
+// WriteTo, use [Tensor.WaitContext]: that call then has nothing to wait for.
 //
 // # Raw access
 //

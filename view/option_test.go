@@ -2,6 +2,7 @@ package view_test
 
 import (
 	"context"
+	"io"
 	"math"
 	"math/rand/v2"
 	"testing"
@@ -123,6 +124,7 @@ func TestOptionsAllocateNothingWhenWarm(t *testing.T) {
 	dst, src, half := counting(3, 4), counting(5, 4), view.Must(view.NewTensor(newArena(t), dtype.F16, 3, 6))
 	for name, call := range map[string]func() error{
 		"gather":   func() error { return view.Copy(dst, src, view.Pick(0, nil, []int32{4, 0, 1}), view.WithContext(ctx)) },
+		"WriteTo":  func() error { return errOf(src.WriteTo(io.Discard)) },
 		"in place": func() error { return view.Copy(src, src, view.Pick(0, []int{0, 4}, []int{4, 0})) },
 		"all at once": func() error {
 			return view.Convert(half, view.Must(view.PadWith(src, 9, 6, 6)), view.TowardZero(),

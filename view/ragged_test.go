@@ -48,7 +48,7 @@ func TestRaggedRefusesAndWritesNothing(t *testing.T) {
 	refused(t, view.CopyRagged(dst, rows, with(dst)), view.ErrOverlap, "mask")
 	refused(t, view.CopyRagged(dst, [][]float32{{7}, view.Must(dst.Data())[:2]}, with(mask)), view.ErrOverlap, "row 1")
 	refused(t, view.CopyRagged(dst.ReadOnly(), rows, with(mask)), view.ErrReadOnly)
-	refused(t, view.CopyRagged(view.View[float32]{}, rows, with(mask)), shape.ErrInvalid)
+	refused(t, view.CopyRagged(view.View[float32]{}, rows, with(mask)), view.ErrInvalid)
 	refused(t, view.CopyRagged(dst, rows, with(mask), view.TowardZero()), view.ErrInvalid, "WithContext")
 	assert.Equal(t, []float32{0, 1, 2, 3}, values(t, dst))
 	assert.Equal(t, []float32{0, 1, 2, 3}, values(t, mask))

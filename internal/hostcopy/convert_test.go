@@ -114,7 +114,7 @@ func FuzzConvert(f *testing.F) {
 			}
 		}
 	}
-	fuzzSeeds(f, seeds(30), func(t *testing.T, r *rand.Rand, dstMemory, srcMemory fenced) {
+	fuzzSeeds(f, seeds(30), func(t *testing.T, r *rand.Rand, dstMemory, srcMemory guarded) {
 		to, from := all[r.IntN(len(all))], all[r.IntN(len(all))]
 		if len(vectorized) > 0 && r.IntN(2) == 0 {
 			pair := vectorized[r.IntN(len(vectorized))]

@@ -71,7 +71,7 @@ func (m mover) copy(dst, src *byte, p *plan.Plan, size int) {
 // finish orders the stores that went past the caches before whatever this goroutine does next.
 func (m mover) finish() {
 	if m.stream && m.streamRows != nil {
-		fence()
+		storeFence()
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 )
 
 // tryCopy compares every way of copying p with a loop over its elements, gaps and margins included.
-func tryCopy(t *testing.T, r *rand.Rand, dstMemory, srcMemory fenced, p *plan.Plan, size, dstSpan, srcSpan int) {
+func tryCopy(t *testing.T, r *rand.Rand, dstMemory, srcMemory guarded, p *plan.Plan, size, dstSpan, srcSpan int) {
 	t.Helper()
 	dst, d0 := dstMemory.place(r, dstSpan*size)
 	src, s0 := srcMemory.place(r, srcSpan*size)
@@ -42,7 +42,7 @@ func seeds(n int) int {
 }
 
 func FuzzCopy(f *testing.F) {
-	fuzzSeeds(f, seeds(30), func(t *testing.T, r *rand.Rand, dst, src fenced) {
+	fuzzSeeds(f, seeds(30), func(t *testing.T, r *rand.Rand, dst, src guarded) {
 		size := 1 << r.IntN(5)
 		p, dstSpan, srcSpan := randomPlan(r, 1<<(8+r.IntN(11))/size, false)
 		tryCopy(t, r, dst, src, p, size, dstSpan, srcSpan)
@@ -51,7 +51,7 @@ func FuzzCopy(f *testing.F) {
 
 // FuzzRoutines aims at each vector routine in turn, which plans drawn from the whole space reach too seldom.
 func FuzzRoutines(f *testing.F) {
-	fuzzSeeds(f, seeds(10), func(t *testing.T, r *rand.Rand, dst, src fenced) {
+	fuzzSeeds(f, seeds(10), func(t *testing.T, r *rand.Rand, dst, src guarded) {
 		size := 1 << r.IntN(4)
 		length := func(bytes int) int {
 			if n := 1 + r.IntN(bytes/size); r.IntN(2) == 0 {

@@ -17,7 +17,7 @@ const (
 	scratchSize = 16 << 10  // of a tile
 	smallSize   = 64 << 10  // of a dense copy too short to gain from anything but memmove
 	pieceSize   = 256 << 10 // the most written by one call of assembly, which cannot be preempted
-	streamSize  = 2 << 20   // of a destination that would only flush a core's caches on its way through them
+	streamSize  = 2 << 20   // of a destination so large that writing it through the caches would only empty them
 
 	streamFillSize = 16 << 20 // the same for a fill, which has no source to compete with
 )
@@ -59,8 +59,8 @@ func (j *job) start(t *plan.Task) error {
 	}
 	j.stream = j.op != checking && n/8 >= large/j.dstBits
 	if race.Enabled {
-		// One thread, since handing work over would order callers that have nothing to do with each other.
-		j.announce(t)
+		// One thread, since the detector would take shared helpers for synchronisation between callers.
+		j.reportAccesses(t)
 	} else if want := n / (8 * shareSize / (j.dstBits + j.srcBits)); want > 1 && j.dstBits != 4 {
 		// A packed destination stays on one thread, since a cut could fall inside a byte.
 		return j.share(t, want)
@@ -113,13 +113,13 @@ func catch(panicOnFault bool, err *error) {
 	}
 }
 
-// announce tells the race detector what the job touches. It cannot see into assembly, and is kept out of the
-// hottest twins for speed.
-func (j *job) announce(t *plan.Task) {
+// reportAccesses tells the race detector what the job touches. The detector cannot see into assembly, and is turned off in the
+// hottest Go loops for speed.
+func (j *job) reportAccesses(t *plan.Task) {
 	if t.Picks() {
 		var run plan.Task
 		for k := 0; t.NextRun(&k, &run); {
-			j.announce(&run)
+			j.reportAccesses(&run)
 		}
 		return
 	}

@@ -39,7 +39,7 @@ type level struct {
 // scan is a routine that reports whether blocks of two lines hold a value outside lo to hi, which are given as bits.
 type scan func(src *byte, blocks int, lo, hi uint64) bool
 
-// skip returns how many of the n leading values, of size bytes each, k can vouch for. It is 0 if k is nil.
+// skip returns how many of the n leading values, of size bytes each, k finds to be in range. It is 0 if k is nil.
 func (k scan) skip(src *byte, n, size int, lo, hi uint64) (good int) {
 	for block := 2 * line / size; k != nil && n-good >= block; {
 		blocks := min(n-good, pieceSize/size) / block
@@ -67,7 +67,7 @@ type linear struct {
 	step             int // bytes that a block writes
 }
 
-// sweep is a use of a linear routine, on units that are elements or pixels.
+// sweep is a linear routine with the sizes of the elements or pixels, here called units, that it is to work on.
 type sweep struct {
 	*linear
 	dstUnit, srcUnit int // bytes
@@ -84,7 +84,7 @@ func (k *linear) over(dstUnit, srcUnit int) sweep {
 // fits reports whether s can do n units.
 func (s *sweep) fits(n int) bool { return 0 < s.block && s.block <= n }
 
-// run does n units, which must fit. Ragged ends are covered by blocks that overlap their neighbours.
+// run does n units, which must fit. An end that is not a whole block is covered by a block that overlaps its neighbour.
 func (s *sweep) run(dst, src *byte, n int, stream bool) {
 	const worthAligning = 1 << 10 // bytes
 	routine, i := s.cached, 0

@@ -4,6 +4,6 @@ package hostcopy
 
 func vectorLevels() []*level { return nil }
 
-func fence() {}
+func storeFence() {}
 
 func prefetch(*byte, int, int) {}

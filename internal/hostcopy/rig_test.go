@@ -21,22 +21,22 @@ func mapPages(t testing.TB, size int) []byte {
 	return m
 }
 
-// fenced is memory between two pages that fault.
-type fenced []byte
+// guarded is memory between two pages that fault.
+type guarded []byte
 
-const fencedSize = 4 << 20
+const guardedSize = 4 << 20
 
-func newFenced(t testing.TB) fenced {
+func newGuarded(t testing.TB) guarded {
 	page := os.Getpagesize()
-	m := mapPages(t, fencedSize+2*page)
+	m := mapPages(t, guardedSize+2*page)
 	require.NoError(t, unix.Mprotect(m[:page], unix.PROT_NONE))
-	require.NoError(t, unix.Mprotect(m[page+fencedSize:], unix.PROT_NONE))
-	return m[page : page+fencedSize : page+fencedSize]
+	require.NoError(t, unix.Mprotect(m[page+guardedSize:], unix.PROT_NONE))
+	return m[page : page+guardedSize : page+guardedSize]
 }
 
-// place returns random bytes that hold a buffer of size bytes from start on. The buffer touches one of the fences, or
-// lies at any alignment, and has a margin wherever there is no fence.
-func (f fenced) place(r *rand.Rand, size int) (area []byte, start int) {
+// place returns random bytes that hold a buffer of size bytes from start on. The buffer touches one of the guard pages, or
+// lies at any alignment, and has a margin wherever there is no guard page.
+func (f guarded) place(r *rand.Rand, size int) (area []byte, start int) {
 	const margin = 4 * line
 	switch r.IntN(4) {
 	case 0:
@@ -136,8 +136,8 @@ func eachWay(r *rand.Rand, dst, src *byte, t *plan.Task, before func(), after fu
 }
 
 // fuzzSeeds makes a fuzz target of a trial that draws its inputs from a generator. Each seed runs many trials.
-func fuzzSeeds(f *testing.F, seeds int, trial func(t *testing.T, r *rand.Rand, dst, src fenced)) {
-	dst, src := newFenced(f), newFenced(f)
+func fuzzSeeds(f *testing.F, seeds int, trial func(t *testing.T, r *rand.Rand, dst, src guarded)) {
+	dst, src := newGuarded(f), newGuarded(f)
 	for seed := range seeds {
 		f.Add(uint64(seed))
 	}

@@ -1,6 +1,6 @@
 package hostcopy
 
-// longRow is the width, in bytes, from which the ragged ends of a row cost little.
+// longRow is the width, in bytes, from which the unaligned ends of a row cost little.
 const longRow = 2 << 10
 
 // wholeLines reports whether rows that start at dst, stride bytes apart, consist of whole cache lines.

@@ -80,7 +80,7 @@ func eachElement(t *plan.Task, visit func(d, s int, c exact.Conversion)) {
 }
 
 // tryTask compares every way of running a task with exact arithmetic, and the ways with each other bit for bit.
-func tryTask(t *testing.T, r *rand.Rand, dstMemory, srcMemory fenced, task *plan.Task, dstSpan, srcSpan int) {
+func tryTask(t *testing.T, r *rand.Rand, dstMemory, srcMemory guarded, task *plan.Task, dstSpan, srcSpan int) {
 	t.Helper()
 	to, from := exact.Of(task.To), exact.Of(task.From)
 	dstSize, _ := to.Size(dstSpan)
@@ -145,7 +145,7 @@ func tryTask(t *testing.T, r *rand.Rand, dstMemory, srcMemory fenced, task *plan
 
 func FuzzOptions(f *testing.F) {
 	all := realTypes()
-	fuzzSeeds(f, seeds(30), func(t *testing.T, r *rand.Rand, dst, src fenced) {
+	fuzzSeeds(f, seeds(30), func(t *testing.T, r *rand.Rand, dst, src guarded) {
 		task := plan.Task{To: all[r.IntN(len(all))], From: all[r.IntN(len(all))]}
 		if r.IntN(3) == 0 {
 			task.To = task.From
@@ -159,7 +159,7 @@ func FuzzOptions(f *testing.F) {
 
 // FuzzPixels aims at images, whose layouts plans drawn from the whole space reach too seldom.
 func FuzzPixels(f *testing.F) {
-	fuzzSeeds(f, max(seeds(4), 1), func(t *testing.T, r *rand.Rand, dst, src fenced) {
+	fuzzSeeds(f, max(seeds(4), 1), func(t *testing.T, r *rand.Rand, dst, src guarded) {
 		step, rows, width := 1+r.IntN(4), 1+r.IntN(3), []int{1 + r.IntN(100), 224, 8<<10 + r.IntN(80)}[r.IntN(11)/5]
 		channels, pitch := 1+r.IntN(step), width*step+r.IntN(2)*5
 		order := 1 - 2*r.IntN(2)
@@ -179,7 +179,7 @@ func FuzzPixels(f *testing.F) {
 }
 
 func TestLongPickedRows(t *testing.T) {
-	r, dst, src := rand.New(rand.NewPCG(1, 2)), newFenced(t), newFenced(t)
+	r, dst, src := rand.New(rand.NewPCG(1, 2)), newGuarded(t), newGuarded(t)
 	for _, c := range [][2]int{{3000, 16}, {1100, 17}, {40, 1000}, {3, 70000}} {
 		rows, width := c[0], c[1]
 		task := plan.Task{To: dtype.U32, From: dtype.U32, SrcIndex: r.Perm(rows)}

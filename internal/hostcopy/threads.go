@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	shareSize      = 1 << 20 // bytes, read and written, that repay waking a thread
+	shareSize      = 1 << 20 // the bytes, read and written, for which one more thread is worth waking
 	defaultThreads = 16      // more do not add memory bandwidth
 	partsPerThread = 4       // so that a thread that starts late leaves its share to the others
 )

@@ -76,7 +76,7 @@ func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 	var s scratch
 	tile := s.start()
 	rows, minRows := line/size, lane/size
-	// The CPU does not foresee streams that end so soon, so each tile asks for its share of the next band.
+	// The hardware prefetcher misses streams this short, so each tile prefetches its share of the next band.
 	shortStreams := col.Src == row.Len*size && col.Src <= longRow
 	for {
 		width := min(band, ((col.Len-c)*size-skew)&^(line-1))

@@ -103,7 +103,7 @@ func pickRowsAVX2(dst *byte, src *byte, dstStride int, srcStride int, rows int, 
 //go:noescape
 func prefetch(src *byte, offset int, lines int)
 
-func fence()
+func storeFence()
 
 //go:noescape
 func f32ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)

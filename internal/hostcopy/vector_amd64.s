@@ -1992,9 +1992,9 @@ line:
 	JNZ        line
 	RET
 
-// func fence()
+// func storeFence()
 // Requires: MMX+
-TEXT ·fence(SB), NOSPLIT, $0
+TEXT ·storeFence(SB), NOSPLIT, $0
 	SFENCE
 	RET
 

@@ -98,8 +98,9 @@ func (c *Checked) setLoops(dst *Value, src *Padded, picked int) bool {
 		return false
 	}
 	for k := range p.Rank {
-		a, n := &p.Axes[k], 0
-		n, a.Dst = dst.layout.Axis(k)
+		n, stride := dst.layout.Axis(k)
+		a := &p.Axes[k]
+		a.Dst = stride
 		a.Len, a.Src = from.Axis(k)
 		if k != picked && n != src.dim(k) {
 			return false

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"unsafe"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -71,13 +72,15 @@ func (t *Value) eachChunk(visit func(elements []byte) bool) error {
 	dense := shape.Dense(t.layout.Shape())
 	whole.Plan.Make(&dense, &t.layout)
 	chunks := whole.Plan.Chunks(limit)
-	buffer := make([]byte, t.bytes(chunks.Largest()))
+	room := borrowWorkspace()
+	defer room.giveBack()
+	buffer := resize(&room.between, t.bytes(chunks.Largest()))
 	var piece plan.Task
 	for i := range chunks.Count() {
 		whole.Piece(&chunks, i, &piece)
 		piece.Plan.Dst = 0
-		elements := buffer[:t.bytes(piece.Plan.Len())]
-		elements[len(elements)-1] = 0 // for the half byte after an odd count of 4-bit elements
+		elements := slices.Clip(buffer[:t.bytes(piece.Plan.Len())]) // the rest is an earlier call's
+		elements[len(elements)-1] = 0                               // for the half byte after an odd count of 4-bit elements
 		if err := t.readChunk(elements, &piece); err != nil || !visit(elements) {
 			return err
 		}

@@ -12,18 +12,24 @@ type workspace struct {
 	words    []uint64
 	floats   []float32
 	tail     []byte
-	between  []byte // holds a source that the destination overlaps
+	between  []byte // holds a source that the destination overlaps, or a chunk on its way to a writer
 }
 
 // Race builds do without the pool, which would order two copies and so hide a race between them.
 var workspaces sync.Pool
 
-func (c *Checked) workspace() *workspace {
-	if c.room == nil && !race.Enabled {
-		c.room, _ = workspaces.Get().(*workspace)
+func borrowWorkspace() *workspace {
+	if !race.Enabled {
+		if w, ok := workspaces.Get().(*workspace); ok {
+			return w
+		}
 	}
+	return new(workspace)
+}
+
+func (c *Checked) workspace() *workspace {
 	if c.room == nil {
-		c.room = new(workspace)
+		c.room = borrowWorkspace()
 	}
 	return c.room
 }

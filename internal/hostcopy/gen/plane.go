@@ -23,7 +23,7 @@ func planes() {
 	pickRows()
 	prefetch()
 
-	build.TEXT("fence", build.NOSPLIT, "func()")
+	build.TEXT("storeFence", build.NOSPLIT, "func()")
 	build.SFENCE()
 	build.RET()
 }
