@@ -2,6 +2,7 @@ package devtest
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -258,29 +259,34 @@ func (r *Rig) finish() {
 		r.closed(d.Close())
 	}
 	r.closed(r.Host.Close())
-	// An arena that was closed while in use gives its last slabs back on a goroutine of its own.
-	for start := time.Now(); osmem.Count().Mappings > r.mappings && !r.lost && time.Since(start) < patience/3; {
+	// An arena that was closed while in use gives its last slabs back on a goroutine of its own, and the context after them.
+	leak := r.leak()
+	for start := time.Now(); leak != nil && time.Since(start) < patience/3; leak = r.leak() {
 		time.Sleep(time.Millisecond)
 	}
+	if leak != nil {
+		r.t.Error(leak)
+	}
+	if r.Controlled() && r.Counters().Violations != 0 {
+		r.t.Errorf("%d calls broke the driver's rules", r.Counters().Violations)
+	}
+}
+
+// leak describes what the closed rig has not given back, if anything.
+func (r *Rig) leak() error {
 	if left := osmem.Count().Mappings - r.mappings; left > 0 && !r.lost {
-		r.t.Errorf("%d mappings are left", left)
+		return fmt.Errorf("%d mappings are left", left)
 	}
-	if !r.Controlled() {
-		return
+	if !r.Controlled() || r.lost && len(r.devices) > 1 { // the others keep what a lost device may still touch
+		return nil
 	}
-	c := r.Counters()
-	if c.Violations != 0 {
-		r.t.Errorf("%d calls broke the driver's rules", c.Violations)
-	}
-	if r.lost && len(r.devices) > 1 {
-		return // the others keep what the lost one may still touch
-	}
-	if c.DeviceBytes != 0 || c.PinnedBytes != 0 || c.Streams != 0 || c.Events != 0 || c.Reservations != 0 || c.Modules != 0 {
-		r.t.Errorf("driver resources are left: %+v", c)
+	if c := r.Counters(); c.DeviceBytes != 0 || c.PinnedBytes != 0 || c.Streams != 0 || c.Events != 0 || c.Reservations != 0 || c.Modules != 0 {
+		return fmt.Errorf("driver resources are left: %+v", c)
 	}
 	if r.Kind == Standin && r.Standin.Retains() != r.retains {
-		r.t.Errorf("%d retains of a context are left", r.Standin.Retains()-r.retains)
+		return fmt.Errorf("%d retains of a context are left", r.Standin.Retains()-r.retains)
 	}
+	return nil
 }
 
 func (r *Rig) closed(err error) {
