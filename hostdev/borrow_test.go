@@ -57,6 +57,25 @@ func TestBorrowedContextStreamAndMemory(t *testing.T) {
 	})
 }
 
+// A kernel that touched the memory of another context would lose the device.
+func TestKernelsKeepToTheirOwnContext(t *testing.T) {
+	beside(t, func(t *testing.T, r *devtest.Rig, other *standin.Foreign, _ *hostdev.Device) {
+		address := view.Must(other.Alloc(24))
+		theirs := view.Must(view.As[float32](view.Must(view.Wrap(view.Memory{Location: view.Device, Address: address, Size: 24}, dtype.F32, 2, 3))))
+		transposed, ours := view.Must(theirs.Permute(1, 0)), holding(t, r, r.Dev, counting(0, 6), 3, 2)
+
+		require.NoError(t, hostdev.FillAsync(r.S, theirs, 7))
+		requireHolds(t, r.S, []float32{7, 7, 7, 7, 7, 7}, theirs)
+		require.NoError(t, hostdev.Upload(r.S, theirs, holding(t, r, r.Pin, []uint8{1, 2, 3, 4, 5, 6}, 2, 3), hostdev.Convert))
+		requireHolds(t, r.S, []float32{1, 4, 2, 5, 3, 6}, transposed)
+		require.NoError(t, hostdev.Copy(r.S, transposed, ours))
+		requireHolds(t, r.S, []float32{0, 2, 4, 1, 3, 5}, theirs)
+		require.NoError(t, hostdev.Copy(r.S, ours, transposed, view.Affine(0, []float32{2}, []float32{1})))
+		requireHolds(t, r.S, []float32{1, 3, 5, 7, 9, 11}, ours)
+		require.Equal(t, r.HasKernels() && other.Handle() == r.Dev.Context(), r.S.Stats().Launches > 0)
+	})
+}
+
 func TestStreamsThatCannotBeBorrowed(t *testing.T) {
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		_, err := r.Dev.BorrowStream(uintptr(driver.PerThread))

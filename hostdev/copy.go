@@ -82,7 +82,7 @@ func (c *copying) locate(direction driver.Direction) error {
 		device, host, deviceSide, hostSide = host, device, hostSide, deviceSide
 	case driver.HostToDevice:
 	}
-	if err := d.checkLocal(&device.Value); err != nil {
+	if err := d.locateLocal(device); err != nil {
 		return fmt.Errorf("%s: %w", deviceSide, err)
 	}
 	if host.onDevice() {
@@ -109,13 +109,11 @@ func (c *copying) locatePeers() error {
 			to.Ordinal, from.Ordinal, here, view.ErrLocation)
 	case to.Ordinal != here && c.checked.Tail() != tensor.Leave:
 		return fmt.Errorf("a tail is made at the destination, so the stream must be of that device: %w", view.ErrLocation)
-	case to.Ordinal != here:
-		c.dst.peer = to.Context
-	case from.Ordinal != here:
-		c.src.peer = from.Context
-	default:
+	case to.Ordinal == from.Ordinal:
 		c.overlap = !c.checked.Empty() && c.checked.Overlaps(&c.dst.Value, &c.src.Value)
 	}
+	c.dst.setOwner(to, &d.id)
+	c.src.setOwner(from, &d.id)
 	return nil
 }
 

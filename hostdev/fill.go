@@ -50,10 +50,10 @@ func (s *Stream) fill(ctx context.Context, dst *tensor.Value, value *element) (d
 		return done, err
 	}
 	defer dst.Ref().Drop()
-	if err := s.device.checkLocal(dst); err != nil || dst.Layout().Len() == 0 {
+	j := job{ctx: ctx, stream: s, dst: operand{Value: *dst}}
+	if err := s.device.locateLocal(&j.dst); err != nil || dst.Layout().Len() == 0 {
 		return done, err
 	}
-	j := job{ctx: ctx, stream: s, dst: operand{Value: *dst}}
 	if dst.SharesLastByte() {
 		done, err = j.mergeOnHost(func(all *operand) error {
 			all.Ref().Bytes()[dst.Size()-1] &= 0xF0

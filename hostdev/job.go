@@ -31,6 +31,18 @@ type operand struct {
 	tensor.Value
 	pinned bool    // it is host memory that the driver can reach
 	peer   uintptr // the context of its device, if that is not the stream's
+	// otherContext says that it is on the stream's device, but in the address space of another context. Plain copies reach it.
+	// A kernel or a batch would fault.
+	otherContext bool
+}
+
+// setOwner notes whose device memory o is, as seen from the stream's device.
+func (o *operand) setOwner(owner, here *mem.DeviceID) {
+	if owner.Ordinal != here.Ordinal {
+		o.peer = owner.Context
+	} else {
+		o.otherContext = owner.Context != here.Context
+	}
 }
 
 func (o *operand) onDevice() bool { return o.Ref().Location() == mem.Device }
@@ -68,10 +80,11 @@ func (j *job) facts() facts {
 	d := j.stream.device
 	info := d.streams.Context().Info()
 	_, unavailable := d.kernels.Status()
+	reachable := !j.dst.otherContext && !j.src.otherContext
 	return facts{
 		direction: j.direction(), pinned: j.dst.pinned || j.src.pinned, overlap: j.overlap,
 		peer: j.dst.peer|j.src.peer != 0, peerDst: j.dst.peer != 0,
-		kernels: unavailable == nil, hostAccess: info.HostAccess, batch: j.stream.canBatch(),
+		kernels: reachable && unavailable == nil, hostAccess: info.HostAccess, batch: reachable && j.stream.canBatch(),
 		maxPitch: info.MaxPitch,
 	}
 }

@@ -66,20 +66,36 @@ func (d *Device) resident(t *tensor.Value) (*mem.DeviceID, error) {
 	return id, err
 }
 
-// checkLocal fails unless t is in this device's memory. The caller holds t.
-func (d *Device) checkLocal(t *tensor.Value) error {
+// local is resident for a tensor that must be in this device's memory.
+func (d *Device) local(t *tensor.Value) (*mem.DeviceID, error) {
 	id, err := d.resident(t)
 	if err == nil && id.Ordinal != d.id.Ordinal {
 		err = fmt.Errorf("%s is on device %d, and the stream on device %d: %w", t.Describe(), id.Ordinal, d.id.Ordinal, tensor.ErrLocation)
 	}
+	return id, err
+}
+
+// checkLocal fails unless t is in this device's memory. The caller holds t.
+func (d *Device) checkLocal(t *tensor.Value) error {
+	_, err := d.local(t)
 	return err
 }
 
-// reaches reports whether t, which the caller holds, is pinned memory that the driver knows or this device's own, as asked.
+// locateLocal is checkLocal for a side of a job, which learns where it is.
+func (d *Device) locateLocal(o *operand) error {
+	id, err := d.local(&o.Value)
+	if err == nil {
+		o.setOwner(id, &d.id)
+	}
+	return err
+}
+
+// reaches reports whether t, which the caller holds, is in the given location: pinned memory that the driver knows, or the
+// memory of this device and context.
 func (d *Device) reaches(t *tensor.Value, location mem.Location) bool {
 	if t.Ref().Location() != location {
 		return false
 	}
 	id, _ := d.locate(t) // whoever goes on to make the copy another way gets the error
-	return id != nil && (location == mem.Pinned || id.Ordinal == d.id.Ordinal)
+	return id != nil && (location == mem.Pinned || id.Ordinal == d.id.Ordinal && id.Context == d.id.Context)
 }

@@ -6,6 +6,7 @@ import "structs"
 const (
 	hostAllocPortable = 1
 	registerPortable  = 1
+	registerDeviceMap = 2
 	registerReadOnly  = 8
 	streamNonBlocking = 1
 	eventBlockingSync = 1

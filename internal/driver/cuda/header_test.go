@@ -182,6 +182,7 @@ func driverCall(node ast.Node) (function string, args int) {
 func TestHeaderConstants(t *testing.T) {
 	f := facts{
 		"CU_MEMHOSTALLOC_PORTABLE": hostAllocPortable, "CU_MEMHOSTREGISTER_PORTABLE": registerPortable,
+		"CU_MEMHOSTREGISTER_DEVICEMAP": registerDeviceMap,
 		"CU_MEMHOSTREGISTER_READ_ONLY": registerReadOnly, "CU_STREAM_NON_BLOCKING": streamNonBlocking,
 		"CU_EVENT_BLOCKING_SYNC": eventBlockingSync, "CU_EVENT_DISABLE_TIMING": eventNoTiming, "CU_STREAM_CAPTURE_STATUS_NONE": captureNone,
 		"CU_STREAM_CAPTURE_MODE_RELAXED": captureRelaxed, "CU_MEMCPY_SRC_ACCESS_ORDER_STREAM": accessInOrder,

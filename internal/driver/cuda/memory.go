@@ -22,6 +22,9 @@ func (f *frame) Register(p hostPointer, size int, readOnly bool) error {
 		return driver.Refuse(names[cuMemHostRegister], driver.CodeUnsupported, info.WhyNoRegister)
 	}
 	flags := uintptr(registerPortable)
+	if f.ctx.info.HostAccess { // kernels will use it, and only this flag promises them a mapping
+		flags |= registerDeviceMap
+	}
 	// A device that walks the host's page tables takes read-only pages as they are, and may not know the flag.
 	if readOnly && !f.ctx.hostPageTables {
 		flags |= registerReadOnly

@@ -11,7 +11,7 @@ typedef struct {
   unsigned char *bytes;
   bool *poisoned; // for each piece of device memory, which is poisoned at first use and costs no RAM until then
   Origin origin;
-  bool read_only, portable;
+  bool read_only, portable, mapped;
   Context *context;
   int64_t users; // queued operations
   Page *pages;   // NULL unless it is a reservation
@@ -147,7 +147,7 @@ API(cuMemHostRegister_v2, WORK | NO_CAPTURE | FAILS(REGISTRATION), (word address
   if (code) return code;
   if (!read_only && !switches[HOST_PAGE_TABLES] && !writable(address, size))
     return violation(INVALID_VALUE, "read-only pages need the read-only flag");
-  add_region((Region){address, size, (unsigned char *)address, .origin = REGISTERED_MEMORY, read_only, flags & 1});
+  add_region((Region){address, size, (unsigned char *)address, .origin = REGISTERED_MEMORY, read_only, flags & 1, flags & 2});
   return SUCCESS;
 }
 

@@ -77,6 +77,8 @@ static const char *refuse_access(const Region *r, const Context *c, word address
   if (!accessible(r, address - r->base, size)) return "a kernel used an address with no accessible memory mapped";
   if (r->origin == DEVICE_MEMORY ? r->context->device != c->device : r->context != c && !r->portable)
     return "a kernel used the memory of another device";
+  if (r->origin == DEVICE_MEMORY && !r->pages && r->context != c) return "a kernel used the memory of another context";
+  if (r->origin == REGISTERED_MEMORY && !r->mapped) return "a kernel used memory that was registered without a device mapping";
   if (r->origin != DEVICE_MEMORY && switches[NO_HOST_ACCESS]) return "a kernel used a host address, which this device cannot do";
   return write && r->read_only ? "a kernel wrote to memory that is registered read-only" : NULL;
 }
