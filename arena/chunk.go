@@ -147,18 +147,20 @@ func (s *Scope) giveBackUnused() {
 	if s.current.Block() != nil {
 		end-- // its tail cannot be given back, so it stays in use
 	}
-	rest := s.used[:s.trimmed]
+	rest, trimmed := s.used[:s.trimmed], end
 	for _, c := range s.used[s.trimmed:end] {
 		switch {
 		case c.filled >= c.ref.Size() || c.fromScope():
 		case c.filled == 0 && !c.hasEmptyViews:
 			c.free()
 			continue
+		case c.whole.HasInherited(): // that work uses the tail too
+			trimmed = min(trimmed, len(rest))
 		case shrink(&c.whole, max(c.filled, 1)):
 			c.ref = c.ref.Resize(c.whole.Size())
 		}
 		rest = append(rest, c)
 	}
-	s.trimmed = len(rest)
+	s.trimmed = min(trimmed, len(rest))
 	s.used = slices.Delete(s.used, len(rest), end)
 }

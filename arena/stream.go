@@ -78,7 +78,7 @@ func (a *Arena) cutAcross(freed []*allocation, need int) *allocation {
 	next := a.newAllocation()
 	for _, l := range freed {
 		if at := l.span.Offset(); l.span.Slab() == s && lo <= at && at < lo+need {
-			next.inherited, _ = l.OnlyQueued(next.inherited)
+			next.inherited = l.Pending(next.inherited)
 			left := max(at+l.span.Size()-(lo+need), 0)
 			a.stats.Waiting -= int64(l.size - min(l.size, left))
 			if l.size = min(l.size, left); left == 0 {

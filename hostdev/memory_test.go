@@ -173,3 +173,47 @@ func TestAllocatingFromAStreamMakesNoGarbage(t *testing.T) {
 		require.Zero(t, testing.AllocsPerRun(200, pass))
 	})
 }
+
+func TestAScopeOverAStreamDoesNotPileUpItsChunks(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		const layer = 1 << 20
+		scope := arena.NewScope(r.S)
+		defer r.Hold(r.S)()
+		for range 200 {
+			v := view.Must(view.Uninit[byte](scope, layer))
+			require.NoError(t, hostdev.ZeroAsync(r.S, view.Must(v.Slice(0, 0, 64))))
+			require.NoError(t, scope.Reset())
+		}
+		require.LessOrEqual(t, r.Dev.Stats().PeakReserved, int64(2*layer))
+	})
+}
+
+// The end of a chunk is unused by the scope, but the work that the chunk inherited may still write there.
+func TestTrimmingAScopeFreesNothingThatInheritedWorkUses(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		const size = 2 << 20
+		other, scope := r.NewStream(), arena.NewScope(r.S)
+		sevens, got := view.Must(view.Uninit[byte](r.Pin, size/4)), view.Must(view.Uninit[byte](r.Pin, size/4))
+		require.NoError(t, sevens.Fill(7))
+		release := r.Hold(r.S)
+		old := view.Must(view.Uninit[byte](r.S, size))
+		require.NoError(t, hostdev.ZeroAsync(r.S, old))
+		require.NoError(t, old.Free())
+
+		require.NoError(t, scope.Reserve(t.Context(), size/2))
+		view.Must(view.Uninit[byte](scope, 256))
+		require.NoError(t, scope.Trim())
+		next := view.Must(view.Uninit[byte](r.Dev, size/4))
+		require.NoError(t, hostdev.Upload(other, next, sevens))
+		release()
+		require.NoError(t, r.S.Sync(t.Context()))
+		require.NoError(t, hostdev.Download(other, got, next))
+		require.Equal(t, size/4, bytes.Count(view.Must(got.ConstData()), []byte{7}))
+
+		before := r.Dev.Stats().Live
+		require.NoError(t, scope.Trim())
+		require.Less(t, r.Dev.Stats().Live, before-size/4, "it goes back once the work has ended")
+	})
+}

@@ -1,21 +1,30 @@
 package mem
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // Memory can pass from a freed block to a new one while work on it is still queued, if the new block inherits that work. Its
 // own uses are then ordered after it, as if it were a write of the whole block.
 
-// OnlyQueued reports whether nothing but queued work holds b, which has been freed, and if so adds that work to fences. No more
-// can be queued on b then.
+// OnlyQueued reports whether nothing but queued work holds b, which has been freed, and its children. If so it adds that work to
+// fences, and no more can be queued.
 func (b *Block) OnlyQueued(fences []Fence) ([]Fence, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if int(b.state.Load()&holdBits/oneHold) != len(b.uses) {
+	if int(b.state.Load()&holdBits/oneHold) != len(b.uses)+len(b.children) {
 		return fences, false
 	}
 	b.acquireHolds()
 	for k := range b.uses {
 		fences = merge(fences, Fence{b.uses[k].timeline, b.uses[k].last})
+	}
+	for _, c := range b.children { // they have all ended, since End holds b until then
+		var ok bool
+		if fences, ok = c.OnlyQueued(fences); !ok {
+			return fences, false
+		}
 	}
 	return fences, true
 }
@@ -43,6 +52,12 @@ func (r *Ref) AwaitInherited(ctx context.Context) error {
 	}
 	var room [4]Fence
 	return waitAll(ctx, r.Ledger().appendInherited(room[:0]))
+}
+
+// HasInherited reports whether work that r's memory inherited may still be running.
+func (r *Ref) HasInherited() bool {
+	var room [4]Fence
+	return r.block != nil && slices.ContainsFunc(r.Ledger().appendInherited(room[:0]), func(f Fence) bool { return !f.Passed() })
 }
 
 func (b *Block) appendInherited(fences []Fence) []Fence {
