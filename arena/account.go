@@ -21,7 +21,7 @@ type sourceRefusal struct {
 	releases uint64 // the account's count before the source was asked
 	measured bool   // leastTaken covers this refusal
 	shed     bool   // the account's idle slabs have been given up at least once
-	shedDone bool   // and have reached the source, which is waited for even if it looks too little: the estimate may be wrong
+	shedDone bool   // and have reached the source, which is waited for a while even if they look too small
 	// leastTaken is the least that the account has had while the source refused. A plain request waits only for going lower,
 	// which ends a hopeless one even if other work keeps freeing slabs.
 	leastTaken  int64
@@ -64,11 +64,11 @@ func (a *Arena) waitForOtherArena(ctx context.Context, w *waiter, starved bool) 
 	if a.watchAccount(w) {
 		return nil, false, nil // the line may have moved before w joined it
 	}
-	hope := onQueuedWork
+	o := roomWillCome
 	if starved && !a.returning(false).holds(w) {
-		hope = hopeless
+		o = noRoomComing
 	}
-	if !a.await(ctx, w, hope, 0) {
+	if !a.await(ctx, w, o, 0) {
 		err = errBehindWaiters
 	}
 	return nil, false, err
@@ -110,36 +110,46 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 		return nil, false, nil
 	}
 	w.shedDone = w.shedDone || w.shed && u.Releasing == 0
-	if u.Releasing == 0 || !helps(spare) {
+	var timeout time.Duration
+	releaseHelps := u.Releasing > 0 && helps(spare)
+	if releaseHelps {
+		timeout = w.releaseWaitLeft(gapGrace)
+	}
+	if timeout == 0 {
 		if l = a.cutAnywhere(w); l != nil {
 			return l, true, nil
 		}
-		if u.Reserve > 0 && helps(spare+u.Reserve) {
-			w.shedReserve = true
-			a.shedAll(true)
-			return nil, false, nil
-		}
+	}
+	if !releaseHelps && u.Reserve > 0 && helps(spare+u.Reserve) {
+		w.shedReserve = true
+		a.shedAll(true)
+		return nil, false, nil
 	}
 
 	spare += u.Reserve
-	hope := hopeless
+	o := noRoomComing
 	switch {
-	case w.shed && !w.shedDone, helps(spare + u.InFlight), a.returning(false).holds(w):
-		hope = onQueuedWork
+	case helps(spare + u.InFlight), a.returning(false).holds(w):
+		o = roomWillCome
+		a.stopOvertaking(w, func(r returning) bool { return r.holds(w) || r.bytes > 0 && helps(spare+r.bytes) })
 	case helps(spare + u.InFlight + u.InCalls), a.returning(true).holds(w):
-		hope = onRunningCalls
+		o = roomMayCome
+	case w.shed && !w.shedDone:
+		if timeout = w.releaseWaitLeft(refusalGrace); timeout > 0 {
+			o = roomWillCome
+		}
 	}
-	var most time.Duration
 	if w.Wait == budget.ForRoom {
-		if most = time.Until(w.retryAt); most <= 0 {
+		untilRetry := time.Until(w.retryAt)
+		if untilRetry <= 0 {
 			w.refusal = nil
 			return nil, false, nil
 		}
-		if hope != onQueuedWork {
+		if timeout = sooner(timeout, untilRetry); o != roomWillCome {
 			a.account.Starve(w.wake)
 		}
 	}
-	if !a.await(ctx, w, hope, most) {
+	if !a.await(ctx, w, o, timeout) {
 		err = w.refusal
 	}
 	return nil, false, err

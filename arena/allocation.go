@@ -34,6 +34,7 @@ type allocation struct {
 	mem.Block
 
 	inherited []mem.Fence // the work on the blocks that it took over, until it is handed out
+	arrival   uint64      // of the last request that got this record through the queue
 }
 
 // open hands l out as r. c is locked, and the size has been charged.
@@ -100,7 +101,7 @@ func (a *Arena) dropSpareRecords() {
 		a.forget(l)
 	}
 	a.allocations, a.draining, a.spare = shrunk(a.allocations), shrunk(a.draining), nil
-	a.queue.spare = nil
+	a.queue.spare, a.takeover = nil, takeover{}
 	for k := range a.caches {
 		c := &a.caches[k]
 		c.local = nil
@@ -235,7 +236,7 @@ func (a *Arena) Grow(b view.Buffer, size int) (grown view.Buffer, ok bool) {
 	return view.Buffer(r.Resize(size)), true
 }
 
-// shrink frees all but the first size bytes of r, if it is an arena's allocation. Nothing may be using the rest.
+// shrink frees all but the first size bytes of r, if it is an arena's allocation. The caller must not be using the rest.
 func shrink(r *mem.Ref, size int) bool {
 	l, ok := allocationOf(r)
 	if !ok {

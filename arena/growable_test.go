@@ -230,3 +230,11 @@ func TestResizingWithinAStepDoesNotAllocate(t *testing.T) {
 		view.Must(g.ResizeContext(t.Context(), 1))
 	}))
 }
+
+func TestGrowingKeepsTheArenasIdleSlabs(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	a, g := newGrowable(t, arena.Options{}, 4*hostStep)
+	free(t, alloc(t, a, 2*mib))
+	view.Must(g.Resize(hostStep))
+	require.EqualValues(t, 1, a.Stats().Slabs)
+}

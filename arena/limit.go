@@ -1,6 +1,9 @@
 package arena
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // relieveLimit takes a step for a request that the limit leaves no room for.
 func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
@@ -9,39 +12,47 @@ func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, don
 		a.letGo(a.takeStuck())
 		return nil, false, nil
 	}
-	short := int64(w.need+w.padding) - a.room() - a.releasing
-	if a.paged {
+	short := int64(w.need+w.padding) - a.room() - a.releasing // what a new slab lacks, once the releases under way have ended
+	var timeout time.Duration
+	switch idle := a.idleBytes(smallestClass, anyClass); {
+	case a.paged:
 		if list := a.claimPagesFor(w, short); len(list) > 0 {
 			return nil, false, a.discardPages(list)
 		}
-	} else if idle := a.idleBytes(smallestClass, anyClass); short > 0 && short <= idle {
+		short -= a.freePages()
+	case short > 0 && short <= idle:
 		a.letGo(a.takeIdle(nil, smallestClass, anyClass, short))
 		return nil, false, nil
-	} else if short > 0 {
-		if l = a.cutAnywhere(w); l != nil {
-			return l, true, nil
+	default:
+		if short <= 0 {
+			timeout = w.releaseWaitLeft(gapGrace)
 		}
-		if short <= idle+a.idleBytes(reserveClass, reserveClass) {
+		if timeout == 0 {
+			if l = a.cutAnywhere(w); l != nil {
+				return l, true, nil
+			}
+		}
+		if idle += a.idleBytes(reserveClass, reserveClass); short > 0 && short <= idle {
 			w.shedReserve = true
 			a.letGo(a.takeIdleAndReserve())
 			return nil, false, nil
 		}
+		short -= idle
 	}
 
-	short -= a.freePages()
-	if !a.paged {
-		short -= a.idleBytes(reserveClass, anyClass)
-	}
 	enough := func(r returning) bool { return r.holds(w) || r.bytes >= short }
-	hope := hopeless
+	o := noRoomComing
 	switch {
 	case a.charged+int64(w.need) > a.limit:
-	case short <= 0 && a.releasing > 0, enough(a.returning(false)):
-		hope = onQueuedWork
+	case a.releasing > 0 && (short <= 0 || a.paged): // free pages cannot be counted while some are being given back
+		o = roomWillCome
+	case enough(a.returning(false)):
+		o = roomWillCome
+		a.stopOvertaking(w, enough)
 	case enough(a.returning(true)):
-		hope = onRunningCalls
+		o = roomMayCome
 	}
-	if !a.await(ctx, w, hope, 0) {
+	if !a.await(ctx, w, o, timeout) {
 		err = a.overLimit(ErrNoMemory)
 	}
 	return nil, false, err

@@ -142,3 +142,30 @@ func TestContendedBlocksStayApart(t *testing.T) {
 	st := a.Stats()
 	require.Equal(t, arena.Stats{Peak: st.Peak, PeakReserved: st.PeakReserved, Allocs: 120_000, Frees: 120_000}, st)
 }
+
+// Each worker has one block at a time, beside a small one that keeps the slab.
+func TestPagesOnTheirWayBackCauseNoRefusal(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	const workers, most = 3, mib
+	limit := int64(workers*(most+2*osmem.PageSize) + osmem.PageSize)
+	a := open(t, arena.Options{Limit: limit, Reserve: limit})
+	alloc(t, a, 1)
+	var wg sync.WaitGroup
+	for w := range uint64(workers) {
+		wg.Go(func() {
+			random := rand.New(rand.NewPCG(w, 0))
+			for k := range 3000 {
+				v, err := view.Uninit[byte](a, 1+random.IntN(most))
+				if !assert.NoError(t, err) {
+					return
+				}
+				v.Set(1, 0)
+				runtime.Gosched()
+				if !assert.NoError(t, v.Free()) || k%2 == 0 && !assert.NoError(t, a.Trim()) {
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+}

@@ -1,7 +1,6 @@
 package arena
 
 import (
-	"context"
 	"math"
 	"time"
 
@@ -13,8 +12,10 @@ import (
 type waiter struct {
 	request
 	progress
-	prev, next *waiter
-	blocked    bool // it has found no room, as opposed to waiting its turn at the source
+	prev, next   *waiter
+	arrival      uint64 // its number in the order of joining
+	blocked      bool   // it has found no room, as opposed to waiting its turn at the source
+	noOvertaking bool   // see stopOvertaking
 
 	wake  chan struct{} // has a buffer of one
 	timer *time.Timer
@@ -22,10 +23,11 @@ type waiter struct {
 
 // queue is the waiters in order of arrival. It is under the arena's lock.
 //
-// Only the library's temporaries pass a blocked AllocateContext. A blocked Allocate waits only for work that is queued already,
-// and may be passed by a smaller request, so that one slow stream does not hold up everyone.
+// Only the library's temporaries pass a blocked AllocateContext. A plain request, as from Allocate, waits only for work that is
+// queued already, and may be passed by a smaller request, so that one slow stream does not hold up everyone.
 type queue struct {
 	first, last *waiter
+	arrivals    uint64
 	plain       int // the waiters that do not wait for live blocks
 	temporaries int
 	// starved says that a waiter which nothing may pass needs live blocks to be freed. Plain requests fail meanwhile.
@@ -40,7 +42,8 @@ func (q *queue) join(r request) *waiter {
 	} else {
 		q.spare = w.next
 	}
-	w.request, w.prev, w.next = r, q.last, nil
+	q.arrivals++
+	w.request, w.arrival, w.prev, w.next = r, q.arrivals, q.last, nil
 	if q.last == nil {
 		q.first = w
 	} else {
@@ -85,7 +88,7 @@ func (q *queue) behind(w *waiter) (behind, starved bool) {
 		switch {
 		case !e.blocked:
 		case e.Wait != budget.ForRoom:
-			behind = behind || e.need <= w.need
+			behind = behind || e.need <= w.need || e.noOvertaking
 		case !w.Temporary:
 			return true, q.starved
 		}
@@ -148,10 +151,10 @@ func (q *queue) wakeAll() {
 	}
 }
 
-// starve sets starved, and has the plain requests see it.
-func (q *queue) starve() {
-	q.starved = true
-	for w, left := q.last, q.plain; left > 0; w = w.prev {
+// setStarved sets starved, and wakes the plain requests if they must fail.
+func (q *queue) setStarved(starved bool) {
+	q.starved = starved
+	for w, left := q.last, q.plain; starved && left > 0; w = w.prev {
 		if w.Wait != budget.ForRoom {
 			w.signal()
 			left--
@@ -190,25 +193,4 @@ func (a *Arena) leave(w *waiter) {
 	}
 	a.unwatchAccount(w)
 	a.queue.recycle(w)
-}
-
-// sleep waits until w is woken, ctx ends, or a time has passed if that is not 0. All is locked, but not during the wait.
-func (a *Arena) sleep(ctx context.Context, w *waiter, most time.Duration) {
-	w.slept = true
-	var timeout <-chan time.Time
-	if most > 0 {
-		if w.timer == nil {
-			w.timer = time.NewTimer(most)
-		}
-		w.timer.Reset(most)
-		defer w.timer.Stop()
-		timeout = w.timer.C
-	}
-	a.unlocked(func() {
-		select {
-		case <-w.wake:
-		case <-ctx.Done():
-		case <-timeout:
-		}
-	})
 }

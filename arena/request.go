@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"time"
 
 	"github.com/tensormem/tensormem/internal/budget"
 	"github.com/tensormem/tensormem/internal/mem"
@@ -46,7 +45,7 @@ type progress struct {
 	watchesStreams bool
 	watchesAccount bool
 	sourceRefusal
-	callWait
+	waitTimes
 }
 
 // allocate is the slow path of Allocate and AllocateContext.
@@ -124,10 +123,15 @@ func (a *Arena) serve(ctx context.Context, r request) (l *allocation, err error)
 			err = ErrClosed
 		case w.slept && ctx.Err() != nil: // a context ends only waits
 			err = ctx.Err()
+		case w.blocked && w.Wait == budget.ForRoom && a.account.Err() != nil: // blocks in flight will never come back
+			err = a.account.Err()
 		default:
 			a.flush()
 			l, done, err = a.step(ctx, w)
 		}
+	}
+	if l != nil {
+		l.arrival = w.arrival
 	}
 	return l, err
 }
@@ -186,7 +190,7 @@ var errBehindWaiters = fmt.Errorf("the room goes to the requests that are waitin
 // grow asks the source for memory. The limit allows it, and nobody else is asking.
 func (a *Arena) grow(w *waiter) (l *allocation, done bool, err error) {
 	class := a.classOf(w.need)
-	if a.paged && !w.tidied {
+	if a.paged && w.kind == forBlock && !w.tidied {
 		w.tidied = true // addresses may be short, and unmapping waits for nothing, so these go first
 		a.letGo(a.takeReplaced(class))
 		return nil, false, nil
@@ -253,52 +257,4 @@ func (a *Arena) takeIdleAndReserve() []*slab {
 	idle := a.takeIdle(nil, reserveClass, reserveClass, everything)
 	a.reserveShed = a.reserveShed || len(idle) > 0
 	return a.takeIdle(idle, smallestClass, anyClass, everything)
-}
-
-// hope is what would give a request its room.
-type hope uint8
-
-const (
-	hopeless       hope = iota // only freeing live blocks would
-	onRunningCalls             // freed blocks would, but calls that are running hold some of them
-	onQueuedWork               // freed blocks will, once queued work or a release has ended
-)
-
-// callGrace is how long a plain request waits for running calls to let go of freed blocks, with none coming back. It cannot wait
-// for ever, because one of the calls may be its own caller.
-const callGrace = 500 * time.Millisecond
-
-// callWait times a wait for running calls.
-type callWait struct {
-	since    time.Time
-	reclaims int64
-}
-
-// await waits for a change, for no longer than most if that is not 0. It reports false if w must fail instead.
-func (a *Arena) await(ctx context.Context, w *waiter, h hope, most time.Duration) bool {
-	switch {
-	case w.Wait == budget.ForRoom:
-		if h != onQueuedWork {
-			a.queue.starve()
-		}
-	case h == hopeless:
-		return false
-	case h == onQueuedWork:
-		w.callWait = callWait{}
-	default:
-		if w.since.IsZero() || w.reclaims != a.reclaims {
-			w.callWait = callWait{time.Now(), a.reclaims}
-		}
-		if most = callGrace - time.Since(w.since); most <= 0 {
-			return false
-		}
-	}
-	a.block(w)
-	if w.watchesStreams {
-		a.sleep(ctx, w, most)
-	} else {
-		w.watchesStreams = true // and look again, in case a stream has failed since
-		a.unlocked(func() { mem.Watch(w.wake) })
-	}
-	return true
 }

@@ -13,9 +13,20 @@ func (r returning) holds(w *waiter) bool { return w.kind == forBlock && r.larges
 
 // returning looks at the freed blocks that only queued work keeps, and those that running calls hold too if calls is set. It
 // visits no live block. All is locked and flushed.
-func (a *Arena) returning(calls bool) (r returning) {
+func (a *Arena) returning(calls bool) returning {
+	r := a.returningFrom(0, calls)
+	for b, bytes := range a.direct.expected {
+		if willReturn(b, calls) {
+			r.bytes += bytes
+		}
+	}
+	return r
+}
+
+// returningFrom is returning for the blocks of the requests from one arrival on.
+func (a *Arena) returningFrom(arrival uint64, calls bool) (r returning) {
 	for _, l := range a.draining {
-		if l.span != nil && willReturn(&l.Block, calls) {
+		if l.span != nil && l.arrival >= arrival && willReturn(&l.Block, calls) {
 			l.span.Mark()
 		}
 	}
@@ -32,11 +43,6 @@ func (a *Arena) returning(calls bool) (r returning) {
 			r.bytes += int64(run.Pages)
 		} else if run.WholeSlab {
 			r.bytes += s.reserved()
-		}
-	}
-	for b, bytes := range a.direct.expected {
-		if willReturn(b, calls) {
-			r.bytes += bytes
 		}
 	}
 	return r

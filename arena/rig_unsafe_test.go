@@ -79,13 +79,13 @@ func (l *ledger) bytesHeld() int {
 	return l.held
 }
 
-// sharedLedger is a source whose arenas know of each other, as a device's do.
-type sharedLedger struct {
-	*ledger
+// sharedSource is a source whose arenas know of each other, as a device's do.
+type sharedSource struct {
+	arena.Source
 	account *budget.Account
 }
 
-func (s sharedLedger) Account() *budget.Account { return s.account }
+func (s sharedSource) Account() *budget.Account { return s.account }
 
 // hooked is a ledger that runs a test's functions first, where they are set.
 type hooked struct {

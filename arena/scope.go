@@ -147,8 +147,9 @@ func (s *Scope) reserve(ctx context.Context, size int) error {
 	if size <= largest {
 		padded += min(reservedViews, size) * s.alignment()
 	}
-	if a := s.arena; a.made() && a.limit > 0 {
-		padded = max(size, min(padded, int(a.limit)&^(a.align-1)))
+	room, limited := s.roomBesideViews()
+	if limited {
+		padded = max(size, min(padded, room))
 	}
 	if padded <= s.current.Size()-s.offset && !s.current.Stale() {
 		return nil
@@ -157,6 +158,9 @@ func (s *Scope) reserve(ctx context.Context, size int) error {
 		c.hasEmptyViews = false
 		s.use(c)
 		return nil
+	}
+	if limited && size > room && s.cycle+s.offset > 0 { // it would wait for itself, and hold up everyone behind it
+		return fmt.Errorf("%s (%d bytes), beside %s of its own views: %w", iec(int64(size)), size, iec(int64(s.cycle+s.offset)), s.arena.overLimit(ErrTooLarge))
 	}
 	s.giveBackUnused()
 	b, err := s.allocateContext(ctx, padded)
@@ -172,6 +176,14 @@ func (s *Scope) reserve(ctx context.Context, size int) error {
 		s.use(c)
 	}
 	return err
+}
+
+// roomBesideViews returns the bytes of its arena's limit that the scope's views leave, if there is a limit.
+func (s *Scope) roomBesideViews() (room int, limited bool) {
+	if !s.limited() {
+		return 0, false
+	}
+	return (int(s.arena.limit) - s.cycle - s.offset) &^ (s.arena.align - 1), true
 }
 
 // alignment is that of the scope's views, or the largest that it could be.

@@ -41,7 +41,7 @@ func TestAlternatingSmallAndHugeBlocksKeepTheirSlabs(t *testing.T) {
 }
 
 func TestARefusedRequestKeepsReserveSlabs(t *testing.T) {
-	shared := sharedLedger{&ledger{capacity: 8 * mib}, new(budget.Account)}
+	shared := sharedSource{&ledger{capacity: 8 * mib}, new(budget.Account)}
 	o := arena.Options{Source: shared, Reserve: 2 * mib}
 	a, sibling := open(t, o), open(t, o)
 	_, err := a.Allocate(9 * mib) // nothing says how much the source has, so both are given up and taken again
@@ -185,4 +185,33 @@ func TestNilAndZeroValuesGiveErrors(t *testing.T) {
 	_, err := arena.New(arena.Options{Source: (*hooked)(nil)})
 	require.ErrorContains(t, err, "Source.Location panicked")
 	require.Contains(t, arena.Var(nil).String(), `"Live":0`)
+}
+
+func TestAGapInALargeSlabServesWhileAReleaseIsStalled(t *testing.T) {
+	for name, o := range map[string]struct{ limit, capacity int }{"limit": {limit: 64 * mib}, "full source": {capacity: 64 * mib}} {
+		t.Run(name, func(t *testing.T) {
+			source := &hooked{ledger: ledger{capacity: o.capacity}}
+			a := open(t, arena.Options{Source: source, Limit: int64(o.limit)})
+			stall(t, source)
+			free(t, alloc(t, a, 40*mib))
+			alloc(t, a, 30*mib)
+			free(t, alloc(t, a, 24*mib))
+			start(t, a, kib)()
+		})
+	}
+}
+
+func TestAHopelessRequestDoesNotWaitForAStalledRelease(t *testing.T) {
+	source := &hooked{ledger: ledger{capacity: 64 * mib}}
+	account := &budget.Account{Available: func() (int64, bool) { return int64(64*mib - source.bytesHeld()), true }}
+	a := open(t, arena.Options{Source: sharedSource{source, account}})
+	stall(t, source)
+	alloc(t, a, 40*mib)
+	free(t, alloc(t, a, kib))
+	refused := make(chan error)
+	go func() {
+		_, err := a.Allocate(40 * mib)
+		refused <- err
+	}()
+	require.ErrorIs(t, await(t, refused), arena.ErrNoMemory)
 }

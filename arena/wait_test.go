@@ -227,7 +227,7 @@ func TestACallDoesNotWaitForEverForItsOwnHold(t *testing.T) {
 
 func TestAWaiterGetsRoomFromOtherArenasAndOtherProcesses(t *testing.T) {
 	supply := &ledger{capacity: 8 * mib}
-	shared := sharedLedger{supply, new(budget.Account)}
+	shared := sharedSource{supply, new(budget.Account)}
 	a, sibling := open(t, arena.Options{Source: shared}), open(t, arena.Options{Source: shared, Name: "model"})
 	outsider := view.Must(supply.Acquire(4 * mib))
 	weights := alloc(t, sibling, 4*mib)
@@ -242,12 +242,13 @@ func TestAWaiterGetsRoomFromOtherArenasAndOtherProcesses(t *testing.T) {
 }
 
 func TestArenasOfOneSupplyShareOneLine(t *testing.T) {
-	shared := sharedLedger{&ledger{capacity: 8 * mib}, new(budget.Account)}
+	supply := &ledger{capacity: 8 * mib}
+	shared := sharedSource{supply, new(budget.Account)}
 	a, sibling := open(t, arena.Options{Source: shared}), open(t, arena.Options{Source: shared})
 	first, second := alloc(t, sibling, 4*mib), alloc(t, sibling, 4*mib)
 	large := queueUp(t.Context(), t, a, 8*mib)
 	free(t, first)
-	eventually(t, "the idle slab is given up", func() bool { return shared.bytesHeld() == 4*mib })
+	eventually(t, "the idle slab is given up", func() bool { return supply.bytesHeld() == 4*mib })
 	_, err := sibling.Allocate(mib)
 	require.ErrorContains(t, err, "the room goes to the requests that are waiting")
 	small := queueUp(t.Context(), t, sibling, mib)
@@ -260,7 +261,7 @@ func TestArenasOfOneSupplyShareOneLine(t *testing.T) {
 
 func TestEveryWaiterOnASharedSupplyIsServed(t *testing.T) {
 	const capacity = 16 * mib
-	shared := sharedLedger{&ledger{capacity: capacity}, new(budget.Account)}
+	shared := sharedSource{&ledger{capacity: capacity}, new(budget.Account)}
 	var arenas []*arena.Arena
 	for _, o := range []arena.Options{{}, {Reserve: mib}, {Limit: capacity}} {
 		o.Source = shared
@@ -343,5 +344,74 @@ func TestReserveOverADeviceAndAStream(t *testing.T) {
 			require.Equal(t, allocs, r.Dev.Stats().Allocs)
 			require.NoError(t, scope.Close())
 		}
+	})
+}
+
+// The producer's blocks are always in flight, and it asks for the next as soon as one comes back.
+func TestSmallerRequestsDoNotStarveAPlainOne(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		const blocks = 8
+		a := view.Must(pinned.New(r.Dev, arena.Options{Limit: blocks * mib, Reserve: blocks * mib}))
+		var streams []*hostdev.Stream
+		var letRun []func()
+		landing := alloc(t, r.Dev, blocks)
+		send := func(k int, v view.View[byte]) {
+			letRun[k] = r.Hold(streams[k])
+			require.NoError(t, hostdev.UploadAsync(streams[k], view.Must(landing.Slice(0, k, k+1)), view.Must(v.Slice(0, 0, 1))))
+			free(t, v)
+		}
+		for k := range blocks {
+			streams, letRun = append(streams, r.NewStream()), append(letRun, nil)
+			send(k, alloc(t, a, mib))
+		}
+		large := make(chan result, 1)
+		go func() {
+			b, err := a.Allocate(2 * mib)
+			large <- result{b, err}
+		}()
+		eventually(t, "the request waits", func() bool { return a.Stats().Waiters == 1 })
+
+		for round, deadline := 0, time.Now().Add(time.Minute); len(large) == 0; round++ {
+			require.True(t, time.Now().Before(deadline), "it is still waiting")
+			k := round % blocks
+			letRun[k]()
+			require.NoError(t, streams[k].Sync(t.Context()))
+			if b, err := budget.TryAllocate(a, mib); err == nil {
+				send(k, view.Must(view.Uninit[byte](given{b}, mib)))
+			}
+		}
+		served(t, large)
+	})
+}
+
+// given is an allocator of one buffer.
+type given struct{ buffer view.Buffer }
+
+func (g given) Allocate(int) (view.Buffer, error) { return g.buffer, nil }
+
+func TestALostDeviceEndsTheWaitForRoom(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
+		a := view.Must(pinned.New(r.Dev, arena.Options{Limit: mib}))
+		r.Hold(r.S)
+		sent, _ := upload(t, r.S, a, mib)
+		free(t, sent)
+		first, second := queueUp(t.Context(), t, a, mib), queueUp(t.Context(), t, a, mib)
+		r.Lose()
+		require.ErrorIs(t, await(t, first).err, hostdev.ErrLost)
+		require.ErrorIs(t, await(t, second).err, hostdev.ErrLost)
+	})
+}
+
+func TestAScopeDoesNotWaitForItsOwnViews(t *testing.T) {
+	eachKind(t, 4*mib, func(t *testing.T, a *arena.Arena) {
+		scope := arena.NewScope(a)
+		alloc(t, scope, 3*mib)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		require.ErrorIs(t, scope.Reserve(ctx, mib+1), arena.ErrTooLarge)
+		require.NoError(t, scope.Reserve(ctx, mib))
+		alloc(t, scope, mib)
 	})
 }

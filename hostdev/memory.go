@@ -28,6 +28,7 @@ func (d *Device) openMemory() (err error) {
 			return size, err == nil
 		},
 	}}
+	d.accounts.device.Lost, d.accounts.pinned.Lost = d.streams.Lost, d.streams.Lost
 	d.pinHook = pin.NewHook(func(o arena.Options) (*arena.Arena, error) { return d.newArena(o, view.Pinned) })
 	if d.memory, err = arena.New(arena.Options{Name: "device", Source: d.source(view.Device, nil)}); err == nil {
 		d.staging, err = arena.New(arena.Options{Name: "staging", Source: d.source(view.Pinned, nil)})

@@ -37,6 +37,8 @@ type Account struct {
 	// Total, if set, measures the supply in bytes, and Available the part that nobody has. Each reports false if it cannot tell.
 	// They are set before the first use.
 	Total, Available func() (bytes int64, ok bool)
+	// Lost, if set, returns the error of a supply that has failed for good. It takes no lock.
+	Lost func() error
 
 	total    atomic.Int64 // from the last call of Total
 	releases atomic.Uint64
@@ -102,6 +104,14 @@ func (a *Account) Exceeds(size int64) (total int64, exceeds bool) {
 		a.total.Store(total)
 	}
 	return total, ok && size > total
+}
+
+// Err returns the error of a supply that has failed for good, or nil.
+func (a *Account) Err() error {
+	if a.Lost == nil {
+		return nil
+	}
+	return a.Lost()
 }
 
 // Released says that memory has gone back to the supply. Members call it before they stop counting the memory.
