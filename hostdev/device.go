@@ -224,11 +224,14 @@ func (d *Device) Close() error {
 	if d.check() != nil {
 		return nil
 	}
+	if err := d.checkClose(); err != nil {
+		return failed("close", err)
+	}
 	d.closing.Lock()
 	defer d.closing.Unlock()
 	d.mu.Lock()
-	made, again := d.made, d.closed
-	d.made, d.closed = nil, true
+	made, again := maps.Clone(d.made), d.closed
+	d.closed = true
 	d.mu.Unlock()
 	if again {
 		return nil
@@ -244,6 +247,20 @@ func (d *Device) Close() error {
 		}
 	}
 	return errors.Join(append(errs, failed("close", errors.Join(d.filler.queue.Close(), d.closeKernels(), d.closeMemory(), d.streams.Close())))...)
+}
+
+// checkClose fails if closing a stream would wait for the caller.
+func (d *Device) checkClose() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for c := range d.made {
+		if s, isStream := c.(*Stream); isStream {
+			if err := s.queue.CheckClose(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // closeKernels unloads the kernels, which a lost device has done for itself.

@@ -106,6 +106,26 @@ func TestAUsersFunctionMayCloseWhatItRunsOn(t *testing.T) {
 	})
 }
 
+func TestClosingTheStreamOrDeviceInsideRunIsRefused(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		y, idle := holding(t, r, r.Dev, repeated(0, 4)), r.NewStream()
+		require.NoError(t, r.S.Run(nil, tensorsOf(y), func(l hostdev.Launch) error {
+			require.ErrorIs(t, r.S.Close(), view.ErrInvalid)
+			require.ErrorIs(t, r.Dev.Close(), view.ErrInvalid)
+			return errors.Join(idle.Close(), fillKernel(r, l, l.Writes[0], 4, 1))
+		}))
+		requireHolds(t, r.S, repeated(1, 4), y)
+
+		var closed func() error
+		require.NoError(t, r.S.Run(nil, nil, func(hostdev.Launch) error {
+			closed = blocked(t, r.Dev.Close) // another goroutine's Close waits for the function
+			require.ErrorIs(t, r.Dev.Close(), view.ErrInvalid)
+			return nil
+		}))
+		require.NoError(t, closed())
+	})
+}
+
 func TestTransfersInsideRunGoBetweenItsKernels(t *testing.T) {
 	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 		other, y, early := r.NewStream(), holding(t, r, r.Dev, repeated(0, 4)), holding(t, r, r.Pin, repeated(0, 4))

@@ -29,9 +29,11 @@ var errNoFunction = fmt.Errorf("the function is nil: %w", view.ErrInvalid)
 // which must all be on the stream's device. Program order and deferred reuse then cover the kernels as they cover transfers.
 //
 // launch is called at once, on this goroutine, locked to its thread and with the context current. It must queue its work on
-// this stream, and must not close it. Checked calls that it makes, on any stream, are ordered with the kernels that it queues
-// before and after them. Run does not wait for the work, and returns launch's error as it is. Whatever was queued before an
-// error or a panic is still tracked.
+// this stream. Checked calls that it makes, on any stream, are ordered with the kernels that it queues before and after them.
+// It cannot close the stream or the device, which wait for it: Close then fails with [view.ErrInvalid], and closes nothing.
+//
+// Run does not wait for the work, and returns launch's error as it is. Whatever was queued before an error or a panic is still
+// tracked.
 func (s *Stream) Run(reads, writes []view.Tensor, launch func(Launch) error, overwrites ...Overwrites) error {
 	r := runs.Get().(*run)
 	defer r.release()

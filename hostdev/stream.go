@@ -133,6 +133,9 @@ func (s *Stream) Close() error {
 	if s.check() != nil {
 		return nil
 	}
+	if err := s.queue.CheckClose(); err != nil {
+		return failed("close stream", err)
+	}
 	err := s.queue.Close()
 	s.device.forget(s)
 	return failed("close stream", err)

@@ -20,11 +20,12 @@ type Queue struct {
 	borrowed bool
 	timeline mem.Timeline
 
-	exposed  atomic.Bool           // code outside this library has the handle, and may queue on it or capture a graph
-	closed   atomic.Bool           // set under mu
-	staged   atomic.Int64          // see Staged
-	launches atomic.Uint64         // numbers the calls of Launch
-	failure  atomic.Pointer[error] // why the last attempt to retire work failed
+	exposed atomic.Bool           // code outside this library has the handle, and may queue on it or capture a graph
+	closed  atomic.Bool           // set under mu
+	staged  atomic.Int64          // see Staged
+	failure atomic.Pointer[error] // why the last attempt to retire work failed
+
+	launches, launchesEnded atomic.Uint64 // count the calls of Launch, and those that have returned
 
 	// The retirer is the goroutine that sleeps in the driver for everyone: see wait.go.
 	wanted      atomic.Uint64 // it is to retire the work up to this number

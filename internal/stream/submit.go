@@ -50,29 +50,6 @@ func (q *Queue) Submit(ctx context.Context, uses []mem.Access, calls func(*Op) e
 	return at, calls(o)
 }
 
-// Launch is Submit for a user's function, which may queue kernels at any moment, and make checked calls between them. Until it
-// returns, conflicting work on other streams goes after what it has queued so far, and before what it queues later.
-func (q *Queue) Launch(uses []mem.Access, launch func()) (mem.Fence, error) {
-	q.Expose()
-	id := q.launches.Add(1)
-	defer func() {
-		for k := range uses {
-			if !uses[k].Empty() {
-				uses[k].Block.Launched(&q.timeline, id)
-			}
-		}
-	}()
-	return q.Submit(context.Background(), uses, func(*Op) error {
-		for k := range uses {
-			if !uses[k].Empty() {
-				uses[k].Launching(&q.timeline, id)
-			}
-		}
-		launch()
-		return nil
-	})
-}
-
 // begin starts an operation, with the context current. The caller must end or abandon it.
 func (q *Queue) begin() (o *Op, err error) {
 	q.mu.Lock()
