@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -9,19 +10,15 @@ import (
 	"os"
 )
 
-// replaceFile gives path the contents that write produces, all at once. After an error path is as it was.
-func replaceFile(ctx context.Context, path string, write func(context.Context, io.Writer) error) error {
+// replaceFile gives path the contents that write produces, all at once. After an error path is as it was. A mode of 0 means
+// that of any new file.
+func replaceFile(ctx context.Context, path string, mode fs.FileMode, write func(context.Context, io.Writer) error) error {
 	// os.CreateTemp would make a file that only its owner can read, whatever the umask.
-	mode := fs.FileMode(0o666)
-	old, absent := os.Stat(path)
-	if absent == nil {
-		mode = old.Mode().Perm()
-	}
-	temporary, err := os.OpenFile(beside(path, ".safetensors-"+rand.Text()+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	temporary, err := os.OpenFile(beside(path, ".safetensors-"+rand.Text()+".tmp"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, cmp.Or(mode, 0o666))
 	if err != nil {
 		return err
 	}
-	if absent == nil {
+	if mode != 0 {
 		_ = temporary.Chmod(mode) // it undoes the umask, and some file systems have no modes
 	}
 	if err = write(ctx, temporary); err == nil {

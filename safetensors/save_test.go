@@ -189,3 +189,77 @@ func TestShardNamesAndSizes(t *testing.T) {
 		filesIn(t, folder))
 	requireSame(t, m, tensorsOf(t, open(t, folder)))
 }
+
+func TestSaveToThePathOfAnIndex(t *testing.T) {
+	old, fresh := model{"a": random(1, dtype.U8, 8)}, model{"a": random(2, dtype.U8, 8), "b": random(3, dtype.U8, 8)}
+	folder := filepath.Dir(saved(t, old, safetensors.ShardSize(8)))
+	path := filepath.Join(folder, indexName)
+	require.ErrorIs(t, safetensors.Save(path, fresh, nil), fs.ErrInvalid)
+	require.NoError(t, safetensors.Save(path, fresh, nil, safetensors.ShardSize(8)))
+	require.Equal(t, []string{first, second, indexName}, filesIn(t, folder))
+
+	c := open(t, path)
+	requireSame(t, fresh, tensorsOf(t, c))
+	require.NoError(t, c.Close())
+	require.NoError(t, safetensors.Save(path, nil, map[string]string{"k": "v"}, safetensors.ShardSize(8)))
+	require.Equal(t, []string{"model.safetensors"}, filesIn(t, folder))
+	require.Equal(t, map[string]string{"k": "v"}, open(t, folder).Metadata())
+}
+
+func TestPrivateModelStaysPrivate(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows has no such modes")
+	}
+	m, shards := model{"a": random(1, dtype.U8, 8), "b": random(2, dtype.U8, 8)}, safetensors.ShardSize(8)
+	for _, layout := range [][2]safetensors.SaveOption{{nil, shards}, {shards, shards}, {shards, nil}} {
+		path := saved(t, m, layout[0])
+		folder := filepath.Dir(path)
+		for _, name := range filesIn(t, folder) {
+			require.NoError(t, os.Chmod(filepath.Join(folder, name), 0o640))
+		}
+		require.NoError(t, safetensors.Save(path, m, nil, layout[1]))
+		for _, name := range filesIn(t, folder) {
+			require.Equal(t, fs.FileMode(0o640), view.Must(os.Stat(filepath.Join(folder, name))).Mode(), name)
+		}
+	}
+}
+
+// A whole Save runs inside another, at each point where that one checks its context.
+func TestOverlappingSavesDoNotMixTheirShards(t *testing.T) {
+	outer := model{"a": random(1, dtype.U8, 8), "b": random(2, dtype.U8, 8)}
+	inner := model{"a": random(3, dtype.U8, 8), "b": random(4, dtype.U8, 8)}
+	shards := safetensors.ShardSize(8)
+	for at, checks := 1, 1; at <= checks; at++ {
+		path := filepath.Join(t.TempDir(), "model.safetensors")
+		checks = 0
+		ctx := &watched{Context: context.Background()}
+		var innerDone bool
+		ctx.look = func() bool {
+			if innerDone {
+				c := open(t, path)
+				requireSame(t, inner, tensorsOf(t, c))
+				require.NoError(t, c.Close())
+			}
+			if checks++; checks == at {
+				require.NoError(t, safetensors.Save(path, inner, nil, shards))
+				innerDone = true
+			}
+			return false
+		}
+		require.NoError(t, safetensors.Save(path, outer, nil, shards, safetensors.WithContext(ctx)))
+		requireSame(t, outer, tensorsOf(t, open(t, path)))
+		if at < checks { // the last check comes after the old index has been read
+			require.Len(t, filesIn(t, filepath.Dir(path)), 3)
+		}
+	}
+}
+
+func TestIndexThatOpenWouldRefuseIsNotSaved(t *testing.T) {
+	if quick() {
+		t.Skip("it encodes 200 MB of JSON")
+	}
+	w, long := random(1, dtype.U8, 1), strings.Repeat("\x01", 9_000_000) // six bytes each in JSON
+	path := saved(t, model{"old": w})
+	require.ErrorIs(t, safetensors.Save(path, model{long: w, long + "2": w}, nil, safetensors.ShardSize(1)), shape.ErrRange)
+	require.Equal(t, []string{"model.safetensors"}, filesIn(t, filepath.Dir(path)))
+}
