@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/mapped"
@@ -75,7 +76,7 @@ func (c *Checkpoint) open(path string) error {
 	if err != nil {
 		return errors.Join(err, file.Close())
 	}
-	if !isIndex(start) {
+	if !isIndex(path, start) {
 		return c.addShard(path, file, func(string) bool { return true })
 	}
 	x, err := readIndex(file)
@@ -85,10 +86,14 @@ func (c *Checkpoint) open(path string) error {
 	return c.openShards(path, x)
 }
 
-// isIndex tells JSON text from a header's length, whose first byte may be a brace too.
-func isIndex(start []byte) bool {
+// isIndex reports whether a file is to be read as an index. The first byte of a header's length may be a brace too, but that
+// length has zero bytes and text has none.
+func isIndex(path string, start []byte) bool {
+	if len(start) < lengthSize || slices.Contains(start, 0) {
+		return false
+	}
 	text := trimText(start)
-	return len(start) >= lengthSize && !slices.Contains(start, 0) && (len(text) == 0 || text[0] == '{')
+	return len(text) == 0 || text[0] == '{' || strings.HasSuffix(path, indexSuffix) && lookalike(start) == ""
 }
 
 // openShards takes each tensor from the file that the index gives. As transformers does, it also takes the tensors that the

@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -47,8 +48,12 @@ func parseIndex(text []byte) (*index, error) {
 		return nil, malformed("it is not UTF-8 text; a shard index must be saved as UTF-8")
 	}
 	x := new(index)
-	if err := json.Unmarshal(trimText(text), x); err != nil {
-		return nil, malformed("it is a truncated or damaged shard index: %v; %s", err, downloadAgain)
+	text = bytes.TrimPrefix(text, []byte(byteOrderMark))
+	if err := json.Unmarshal(text, x); err != nil {
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			err = fmt.Errorf("line %d is not JSON: %w", 1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), err)
+		}
+		return nil, malformed("it is a truncated or damaged shard index: %.200v; %s", err, downloadAgain)
 	}
 	if x.WeightMap == nil {
 		return nil, malformed("it is JSON with no weight_map, such as a configuration or a server's error: %s; "+

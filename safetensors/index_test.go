@@ -94,6 +94,8 @@ func TestBrokenShardedModels(t *testing.T) {
 		{second, "version https://git-lfs.github.com/spec/v1", safetensors.ErrFormat, second + `": it is a Git LFS pointer`},
 		{indexName, "version https://git-lfs.github.com/spec/v1", safetensors.ErrFormat, "Git LFS pointer"},
 		{indexName, `{"weight_map":{"a":"` + first, safetensors.ErrFormat, "truncated"},
+		{indexName, "\n{\n\"weight_map\":{},\n}\n", safetensors.ErrFormat, "damaged shard index: line 4 is not JSON"},
+		{indexName, "// edited\n{\"weight_map\":{}}", safetensors.ErrFormat, "damaged shard index: line 1 is not JSON"},
 		{indexName, `{"weight_map":{"a":1}}`, safetensors.ErrFormat, "damaged shard index"},
 		{indexName, `{"weight_map":{"a":"` + second + `","b":"` + first + `"}}`, safetensors.ErrFormat, "which does not have it"},
 		{indexName, `{"weight_map":{"a":"` + indexName + `"}}`, safetensors.ErrFormat, "JSON text"},
