@@ -13,16 +13,23 @@ import (
 
 // Sizes in bytes.
 const (
-	windowSpan = cachedPiece                 // the most of a file that a goroutine has mapped at once
-	bufferSpan = largeBuffer - 2*directAlign // the most that it reads into a buffer, which leaves room to align both ends
-	smallSpan  = 128 << 10                   // below which one pread is cheaper than asking about the cache and dropping pages
-	wideGap    = 8 << 10                     // between rows, from which each row is a read of its own
+	// windowSpan is the most of a file that a goroutine has mapped at once.
+	windowSpan = cachedPiece
+	// bufferSpan is the most that a goroutine reads into a buffer. It leaves room to align both ends.
+	bufferSpan = largeBuffer - 2*directAlign
+	// Below smallSpan, one pread is cheaper than asking about the cache and dropping pages.
+	smallSpan = 128 << 10
+	// Rows that are wideGap or more apart are read one by one.
+	wideGap = 8 << 10
 
 	// directFile is the smallest file that is read by direct I/O. A smaller one gains more from being cached for next time.
 	directFile = 64 << 20
 	// directAlign suits the offsets, lengths and addresses of direct I/O on the usual devices.
 	directAlign = 4 << 10
 )
+
+// fewRows is the most rows of a gather in one cached window that are read one by one.
+const fewRows = 8
 
 // reading is one goroutine's work on one piece.
 type reading struct {
@@ -77,6 +84,8 @@ func (r *reading) windows(t *plan.Task) error {
 			}
 			return r.throughMapping(t, lo, hi)
 		})
+	case cached && picksFewRows(t):
+		return r.rows(t, false)
 	case cached:
 		return r.throughMapping(t, lo, hi)
 	case hi-lo <= bufferSpan:
@@ -91,6 +100,12 @@ func (r *reading) windows(t *plan.Task) error {
 		return err
 	}
 	return r.windows(&rest)
+}
+
+// picksFewRows reports whether t gathers so little that a pread for each row is cheaper than mapping and dropping its pages.
+// The windows of a lookup with unsorted indices have two or three rows.
+func picksFewRows(t *plan.Task) bool {
+	return t.SrcIndex != nil && len(t.SrcIndex) <= fewRows && outermost(t, false) == t.PickAxis && t.Plan.Len()*t.From.Bits()/8 < smallSpan
 }
 
 // isPlainRun reports whether a read can put t's elements straight into the destination.
