@@ -22,7 +22,7 @@ type fileUpload struct {
 // uploadFile copies what it is given, which keeps other uploads' values off the heap.
 func (j *job) uploadFile(c *chunked, onDevice *operand, f facts) (outcome, error) {
 	u := &fileUpload{job: *j, chunks: *c, onDevice: *onDevice, facts: f}
-	err := j.src.File().Overlap(j.ctx, j.src.Ref().Pointer(), &c.whole, c.count, u.take, u.send)
+	err := j.src.File().RunChunks(j.ctx, j.src.Ref().Pointer(), &c.whole, c.count, u.take, u.send)
 	return u.done, err
 }
 

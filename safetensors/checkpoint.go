@@ -56,7 +56,7 @@ func Open(path string) (*Checkpoint, error) {
 	return c, nil
 }
 
-// openFile leaves naming the path to the caller.
+// openFile maps a file. Its errors do not name the path, which the caller adds.
 func openFile(path string) (*mapped.File, error) {
 	file, err := mapped.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -67,7 +67,7 @@ func diagnose(start []byte) error {
 	if len(start) == 0 {
 		return malformed("it is empty; %s", downloadAgain)
 	}
-	// A length's first bytes may be those of any lookalike, so this comes first. Text has no zero for an eighth byte.
+	// This comes first, since a length may start with the bytes of any lookalike. The eighth byte of a text file is never zero.
 	if len(start) > lengthSize && !hasHeaderLength(start) && start[lengthSize-1] == 0 && start[lengthSize] == '{' {
 		return malformed("its header is too large: %d bytes, and the format's limit is %d; %s, or save it in more shards",
 			binary.LittleEndian.Uint64(start), maxHeader, downloadAgain)

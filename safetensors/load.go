@@ -32,15 +32,15 @@ type LoadOptions struct {
 	Progress func(Progress)
 }
 
-// Part is one tensor that a load makes. Each field that is left zero takes the default given here.
+// Part is one tensor that a load makes. The zero value is the whole tensor, as it is stored.
 type Part struct {
-	// Name is the key in the result: the tensor's name.
+	// Name is the key in the result. The default is the tensor's name.
 	Name string
-	// Source is what to read, such as a slice or a permutation of the tensor: all of it.
+	// Source is what to read, such as a slice or a permutation of the tensor. The default is all of it.
 	Source view.Tensor
-	// DType is what to convert to, as [view.Convert] does: Into's, or else Source's.
+	// DType is what to convert to, as [view.Convert] does. The default is Into's dtype, or else Source's.
 	DType dtype.DType
-	// Allocator gives the memory: the allocator that was passed to Load.
+	// Allocator gives the memory. The default is the allocator that was passed to Load.
 	Allocator view.Allocator
 	// Into is an existing tensor of Source's shape to fill, in place of allocating one.
 	Into view.Tensor
@@ -88,8 +88,8 @@ type loading struct {
 	progress  Progress
 }
 
-// copying is the copy that makes one part.
-type copying struct {
+// partCopy is the copy that makes one part.
+type partCopy struct {
 	name      string
 	dst, src  view.Tensor
 	stepsLeft int
@@ -97,7 +97,7 @@ type copying struct {
 
 // step is a copy, or one cut of a large one.
 type step struct {
-	*copying
+	*partCopy
 	cut  cut // the zero value for all of it
 	size int // bytes of the source
 }
@@ -164,10 +164,10 @@ func (l *loading) add(ctx context.Context, p *Part) error {
 	l.progress.TotalTensors++
 	l.progress.TotalBytes += int64(p.Source.Size())
 
-	c := &copying{name: p.Name, dst: dst, src: p.Source}
+	c := &partCopy{name: p.Name, dst: dst, src: p.Source}
 	first := len(l.steps)
 	if size := c.src.Size(); size <= loadStep {
-		l.steps = append(l.steps, step{copying: c, size: size})
+		l.steps = append(l.steps, step{partCopy: c, size: size})
 	} else if err := l.addCuts(c); err != nil {
 		return err
 	}
@@ -205,7 +205,7 @@ func (l *loading) allocate(ctx context.Context, p *Part) (dst view.Tensor, err e
 }
 
 // addCuts divides a large copy along the axis that is outermost in the file, so that each step reads a range of its own.
-func (l *loading) addCuts(c *copying) error {
+func (l *loading) addCuts(c *partCopy) error {
 	dims, strides := c.src.Shape().Dims(), c.src.Strides()
 	axis, widest := 0, -1
 	for k, stride := range strides {
@@ -213,9 +213,10 @@ func (l *loading) addCuts(c *copying) error {
 			axis, widest = k, stride
 		}
 	}
-	// A cut could split a byte of a 4-bit destination, or hide from each step that the destination overlaps itself.
+	// The copy stays whole if a cut could split a byte of a 4-bit destination. So it does if the destination overlaps itself,
+	// which a whole copy refuses and its cuts might not.
 	if layout := c.dst.Layout(); c.dst.DType().IsPacked() && (axis > 0 || c.dst.Len()/dims[0]%2 != 0) || !layout.IsDisjoint() {
-		l.steps = append(l.steps, step{copying: c, size: c.src.Size()})
+		l.steps = append(l.steps, step{partCopy: c, size: c.src.Size()})
 		return nil
 	}
 	for _, piece := range cutsAlong(c.src, axis, loadStep) {

@@ -12,12 +12,12 @@ const (
 	// Bytes of a piece. One that must be read from storage is smaller, so that its buffer stays in a core's cache.
 	cachedPiece = 2 << 20
 	coldPiece   = 512 << 10
-	// leastSpan is the bytes of a file that repay a reader of their own.
+	// Each reader gets at least leastSpan bytes of the file. Fewer do not pay for a goroutine.
 	leastSpan = 256 << 10
 
 	copyReaders = 16 // goroutines that read from storage for one copy, the caller's included
 
-	// Chunks of an upload that are filled at once. Each is cut into pieces in its turn, and holds pinned memory meanwhile.
+	// How many chunks of an upload are filled at once. Each holds pinned memory, and is itself read in pieces.
 	cachedChunks = 8
 	coldChunks   = 4
 )
@@ -32,19 +32,19 @@ func (f *File) Run(ctx context.Context, dst, src pointer, t *plan.Task) error {
 	if wanted > 0 {
 		limit = max(min(coldPiece*8/bits, elements/wanted), 1)
 	}
-	c := &crew{ctx: ctx, take: newCutter(t, limit).take, work: func(piece *plan.Task) error { return f.runPiece(ctx, dst, src, piece) }}
+	w := &workers{ctx: ctx, take: newCutter(t, limit).take, work: func(piece *plan.Task) error { return f.runPiece(ctx, dst, src, piece) }}
 	pieces := (elements-1)/limit + 1
-	return f.verified(c.run(pieces, min(pieces, wanted)))
+	return f.verified(w.run(pieces, min(pieces, wanted)))
 }
 
-// Overlap runs the chunks of an upload of t, which call Run, several at once. It calls take, one goroutine at a time, for
-// each of count chunks, and then work. The goroutines have ended when it returns.
-func (f *File) Overlap(ctx context.Context, src pointer, t *plan.Task, count int, take func(*plan.Task) bool, work func(*plan.Task) error) error {
+// RunChunks fills and sends several of the count chunks of an upload of t at once. take gives the next chunk, and is called by one
+// goroutine at a time. work reads that chunk with Run and sends it. The goroutines have ended when RunChunks returns.
+func (f *File) RunChunks(ctx context.Context, src pointer, t *plan.Task, count int, take func(*plan.Task) bool, work func(*plan.Task) error) error {
 	if err := f.Verify(); err != nil {
 		return err
 	}
-	c := &crew{ctx: ctx, take: take, work: work}
-	return c.run(min(count, cachedChunks), min(count, coldChunks, f.readersFor(src, t)))
+	w := &workers{ctx: ctx, take: take, work: work}
+	return w.run(min(count, cachedChunks), min(count, coldChunks, f.readersFor(src, t)))
 }
 
 // readersFor returns how many goroutines should read t from storage, or 0 if it is cached or too small to share.

@@ -138,14 +138,14 @@ func TestCheckReachesTheLastByte(t *testing.T) {
 	require.ErrorIs(t, f.Check(t.Context(), start(f.Bytes()), wholeFile(dtype.I8)), hostcopy.ErrRange)
 }
 
-func TestOverlapEndsEarlyAndGivesItsReadersBack(t *testing.T) {
+func TestRunChunksEndsEarlyAndGivesItsReadersBack(t *testing.T) {
 	f := mapData(t, make([]byte, fileSize))
 	f.HideCache()
 	mine := errors.New("mine")
 	for _, want := range []error{mine, context.Canceled, hostcopy.ErrFault} {
 		ctx, cancel := context.WithCancel(t.Context())
 		var pieces atomic.Int32
-		err := f.Overlap(ctx, start(f.Bytes()), wholeFile(dtype.U8), math.MaxInt, func(*plan.Task) bool { return true }, func(*plan.Task) error {
+		err := f.RunChunks(ctx, start(f.Bytes()), wholeFile(dtype.U8), math.MaxInt, func(*plan.Task) bool { return true }, func(*plan.Task) error {
 			pieces.Add(1)
 			switch {
 			case errors.Is(want, context.Canceled):

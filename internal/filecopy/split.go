@@ -17,7 +17,7 @@ func reach(t *plan.Task, axis int) int {
 }
 
 // outermost returns the loop that reaches farthest in the source, or -1 if t has one element. With repeats set, it prefers a
-// loop that only repeats the source.
+// loop that reads the same elements at every step, as a broadcast does.
 func outermost(t *plan.Task, repeats bool) int {
 	best, farthest := -1, -1
 	for k, a := range t.Plan.Axes[:t.Plan.Rank] {

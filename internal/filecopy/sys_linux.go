@@ -33,8 +33,8 @@ func awaitClockTick(modified int64) {
 	}
 }
 
-// probeCache asks about a page beyond the file's end. Linux calls every page cached if the process neither owns the file
-// nor may write it, and some sandboxes always do.
+// probeCache reports whether mincore tells the truth about this file, by asking about a page beyond its end, which cannot be
+// cached. Linux calls every page cached if the process neither owns the file nor may write it, and some sandboxes always do.
 func (f *File) probeCache() bool {
 	beyond := (int64(len(f.bytes))/osmem.HugePage + 2) * osmem.HugePage
 	page, err := unix.Mmap(int(f.fd), beyond, osmem.PageSize, unix.PROT_READ, unix.MAP_PRIVATE)

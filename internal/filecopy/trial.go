@@ -9,7 +9,8 @@ import (
 const trialWindows = 16
 
 // trial finds the faster way to copy a cached run of one file. Either can win by half or more: the mapping where the cache
-// holds the file in huge pages or the system copies slowly, and pread where it is in ordinary pages. Neither can be asked.
+// holds the file in huge pages or system calls are slow, and pread where it is in ordinary pages. The system does not say which
+// is the case, so both are timed.
 type trial struct {
 	started        atomic.Int64
 	mapping, pread atomic.Int64 // the best rates seen, in bytes a millisecond
@@ -26,7 +27,7 @@ func (t *trial) run(size int, copyBy func(pread bool) error) error {
 	}
 	began := time.Now()
 	err := copyBy(best == &t.pread)
-	// The best of several is the one that was not interrupted.
+	// The best rate is kept, since any one window may have been preempted.
 	if rate := int64(size) * int64(time.Millisecond) / int64(time.Since(began)+1); rate > best.Load() {
 		best.Store(rate)
 	}

@@ -7,7 +7,7 @@ type cut struct{ axis, lo, hi int }
 
 func (c cut) of(t view.Tensor) (view.Tensor, error) { return t.Slice(c.axis, c.lo, c.hi) }
 
-// cutsAlong divides t, which is not empty, into pieces of about limit bytes, or of one step if a step is larger.
+// cutsAlong divides t, which is not empty, into pieces of about limit bytes, or of one index of the axis if that is larger.
 func cutsAlong(t view.Tensor, axis, limit int) (cuts []cut) {
 	n := t.Shape().Dims()[axis]
 	step := max(limit/max(t.Size()/n, 1), 1)
