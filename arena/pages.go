@@ -82,6 +82,38 @@ func (a *Arena) restorePages(s *span) bool {
 	return true
 }
 
+// residentSearch is how many free spans cutResident looks at.
+const residentSearch = 16
+
+// cutResident places need bytes in one of the largest free spans, if the limit has room for the pages that it lacks, or returns
+// nil. It is for when the best fit lacks too many: moving pages there would cost system calls on every repeat. a is locked.
+func (a *Arena) cutResident(need int) *allocation {
+	for _, p := range a.pools {
+		if p == nil {
+			continue
+		}
+		var found *span
+		left := residentSearch
+		for s := range p.heap.FreeSpans {
+			if s.Size() >= need && int64(s.Slab().goneBytes(s.Offset(), s.Offset()+need)) <= a.room() {
+				found = s
+			}
+			if left--; left == 0 {
+				break
+			}
+		}
+		if found == nil {
+			continue
+		}
+		p.heap.Claim(found)
+		if p.heap.Shrink(found, need); a.restorePages(found) {
+			return a.newAllocation().over(found)
+		}
+		p.heap.Free(found)
+	}
+	return nil
+}
+
 // freePages sums the pages that are reserved and hold no part of a block. It is 0 unless the arena is paged. a is locked.
 func (a *Arena) freePages() (bytes int64) {
 	if !a.paged {
@@ -109,24 +141,29 @@ type discard struct {
 
 // claimPages picks free pages until they have enough bytes, from the largest spans first and the Reserve slab last. They count
 // as releasing until discardPages. a is locked.
+//
+// For each span that it finds no pages in, it takes one more page than it must. Otherwise a series of requests would walk the
+// same empty spans again and again, and each would get a tiny slab of its own.
 func (a *Arena) claimPages(enough int64) (list []discard) {
-	for class := len(a.pools) - 1; class >= 0 && a.paged; class-- {
+	for class := len(a.pools) - 1; class >= 0 && a.paged && enough > 0; class-- {
 		p := a.pools[class]
 		if p == nil {
 			continue
 		}
-		first := len(list)
+		first, extra := len(list), int64(0)
 		for s := range p.heap.FreeSpans {
-			if enough <= 0 {
+			if enough+extra <= 0 || enough <= 0 && s.Size() < osmem.PageSize {
 				break
 			}
 			d := discard{span: s}
 			d.lo, d.hi = wholePagesWithin(s)
-			if d.bytes = int64(d.hi - d.lo - s.Slab().goneBytes(d.lo, d.hi)); d.bytes > enough {
-				d.keepStart(enough)
+			if d.bytes = int64(d.hi - d.lo - s.Slab().goneBytes(d.lo, d.hi)); d.bytes > enough+extra {
+				d.keepEnd(enough + extra)
 			}
 			if d.bytes > 0 {
 				list, enough = append(list, d), enough-d.bytes
+			} else {
+				extra += int64(osmem.PageSize)
 			}
 		}
 		for _, d := range list[first:] {
@@ -147,8 +184,8 @@ func wholePagesWithin(s *span) (lo, hi int) {
 	return min(int(roundUp(int64(s.Offset()), int64(osmem.PageSize))), hi), hi
 }
 
-// keepStart cuts d down to about enough bytes at its end. Blocks are placed at the start of a span, so those pages are used first.
-func (d *discard) keepStart(enough int64) {
+// keepEnd cuts d down to about enough bytes at its end. Blocks are placed at the start of a span, so those pages should stay.
+func (d *discard) keepEnd(enough int64) {
 	least, lo := d.lo, d.hi
 	for d.bytes = 0; d.bytes < enough; {
 		next := max(least, (lo-int(max(enough-d.bytes, osmem.HugePage/8)))&-osmem.PageSize)

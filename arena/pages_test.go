@@ -169,3 +169,30 @@ func TestPagesOnTheirWayBackCauseNoRefusal(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+func TestARepeatedPatternAtTheLimitMovesNoPages(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	a := open(t, arena.Options{Limit: 48 * mib})
+	free(t, alloc(t, a, 30*mib))
+	alloc(t, a, 64) // it keeps that slab, which is the best fit for the smaller size
+	reservedBySlab := func(size int) (reserved []int64) {
+		free(t, alloc(t, a, size))
+		for _, s := range a.Snapshot().Slabs {
+			reserved = append(reserved, s.Reserved)
+		}
+		return reserved
+	}
+	require.Equal(t, reservedBySlab(40*mib), reservedBySlab(29*mib))
+}
+
+func TestScatteredPagesAreCollectedInBatches(t *testing.T) {
+	t.Setenv("TENSORMEM_DEBUG", "")
+	const gaps = 4096
+	a := open(t, arena.Options{Limit: int64(2 * gaps * osmem.PageSize)})
+	check := scatter(t, a, 2*gaps, osmem.PageSize, 2)
+	for range gaps / 2 {
+		alloc(t, a, 2*osmem.PageSize)
+	}
+	check()
+	require.Less(t, a.Stats().Slabs, int64(64), "each batch makes room for one slab")
+}

@@ -238,6 +238,9 @@ func (a *Arena) cutFor(w *waiter) *allocation {
 	if l := a.cut(w.need); l != nil {
 		return l
 	}
+	if a.paged {
+		return a.cutResident(w.need)
+	}
 	return a.takeOver(w.Stream, w.need, len(a.draining), false)
 }
 

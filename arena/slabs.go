@@ -5,15 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/tensormem/tensormem/internal/mem"
 	"github.com/tensormem/tensormem/internal/osmem"
 )
 
-// everything is more bytes than any arena has.
-const everything = math.MaxInt64
+// everything is more bytes than any arena has, and can be added to without overflow.
+const everything = 1 << 62
 
 // acquiringDuring runs f, which asks the source for up to size bytes, with those bytes counted towards the limit. Only one request
 // at a time may. All is locked, but not during f.
