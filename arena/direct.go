@@ -23,6 +23,15 @@ func (d *direct) expect(b *mem.Block, size int64) {
 	}
 }
 
+// liveBytes is the part that is not expected back.
+func (d *direct) liveBytes() int64 {
+	live := d.bytes
+	for _, size := range d.expected {
+		live -= size
+	}
+	return live
+}
+
 // charge counts size bytes as reserved and live, making room and waiting as for a new slab. commit takes the memory, with no
 // lock held, and is called again after more room has been made if its error matches ErrNoMemory.
 func (a *Arena) charge(ctx context.Context, size int, wait budget.Wait, commit func() error) error {

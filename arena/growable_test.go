@@ -238,3 +238,12 @@ func TestGrowingKeepsTheArenasIdleSlabs(t *testing.T) {
 	view.Must(g.Resize(hostStep))
 	require.EqualValues(t, 1, a.Stats().Slabs)
 }
+
+func TestARefusalNamesGrowableTensors(t *testing.T) {
+	a, g := newGrowable(t, arena.Options{Limit: 4 * mib}, 4*mib)
+	release := view.Must(view.Must(g.Resize(4 * mib)).Hold())
+	defer release()
+	view.Must(g.Resize(3 * mib))
+	_, err := a.Allocate(1)
+	require.ErrorContains(t, err, "out of memory; 3.0 MiB is in growable tensors; 1.0 MiB is freed but kept by a Hold")
+}

@@ -54,29 +54,34 @@ func (a *Arena) refused(op string, size int64, err error) error {
 	}
 	a.lockAll()
 	a.stats.Refusals++
-	st, held := a.figures(), a.heldBytes()
+	st, held, growable := a.figures(), a.heldBytes(), a.direct.liveBytes()
 	a.unlockAll()
 	op += fmt.Sprintf(", with %s live and %s reserved", iec(st.Live), iec(st.Reserved))
 	if errors.Is(err, ErrTooLarge) {
 		return a.failed(op, err)
 	}
-	if holders := a.whatHoldsTheRoom(st, held); holders != "" {
+	if holders := a.whatHoldsTheRoom(st, held, growable); holders != "" {
 		err = fmt.Errorf("%w; %s", err, holders)
 	}
 	return a.failed(op, err)
 }
 
-// heldBytes sums the freed blocks that outside consumers hold. a is locked.
+// heldBytes sums the freed blocks and dropped pages that outside consumers hold. a is locked.
 func (a *Arena) heldBytes() (bytes int64) {
 	for _, l := range a.draining {
 		if l.Lent() {
 			bytes += int64(l.size)
 		}
 	}
+	for b, size := range a.direct.expected {
+		if b.Lent() {
+			bytes += size
+		}
+	}
 	return bytes
 }
 
-func (a *Arena) whatHoldsTheRoom(st Stats, held int64) string {
+func (a *Arena) whatHoldsTheRoom(st Stats, held, growable int64) string {
 	var parts []string
 	add := func(amount int64, format string, args ...any) {
 		if amount > 0 {
@@ -84,7 +89,8 @@ func (a *Arena) whatHoldsTheRoom(st Stats, held int64) string {
 		}
 	}
 	free := st.Reserved - st.Live - st.Waiting
-	add(st.Live, "%s is in %s", iec(st.Live), plural(st.Allocs-st.Frees, "live block"))
+	add(st.Live-growable, "%s is in %s", iec(st.Live-growable), plural(st.Allocs-st.Frees, "live block"))
+	add(growable, "%s is in growable tensors", iec(growable))
 	add(held, "%s is freed but kept by a Hold that has not been released", iec(held))
 	add(st.Waiting-held, "%s is freed but still used by transfers or calls", iec(st.Waiting-held))
 	add(st.LargestFree, "%s is free, in gaps of at most %s", iec(free), iec(st.LargestFree))

@@ -126,8 +126,11 @@ func (s *Scope) leaveCurrent() {
 // allows for the alignment of 64 views, where the allocator could ever give that much. It is one wait for all that a request
 // needs, and the scope first gives back what it does not use, so requests that share a limit cannot deadlock.
 //
-// It waits in line as [Arena.AllocateContext] does. An allocator with no such method is only asked once. In guard mode the views
-// in reserved room have no guard pages between them.
+// It waits in line as [Arena.AllocateContext] does. An allocator with no such method is only asked once. It fails at once, with
+// [ErrTooLarge], if size and the scope's own views exceed the arena's limit. In guard mode the views in reserved room have no guard
+// pages between them.
+//
+// What a scope keeps after Reset is not there for those who come to wait later, so Trim one that goes idle under a shared limit.
 func (s *Scope) Reserve(ctx context.Context, size int) error {
 	return scopeFailed("reserve", s.reserve(ctx, size))
 }

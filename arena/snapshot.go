@@ -18,6 +18,8 @@ type Snapshot struct {
 	Limit  int64  // 0 if there is none
 	Stats  Stats
 	Slabs  []SlabSnapshot // by address
+	// Growable is the memory of [Growable] tensors, which counts in Stats and lies in no slab.
+	Growable int64 `json:",omitempty"`
 }
 
 // SlabSnapshot is one slab of a [Snapshot].
@@ -76,7 +78,7 @@ func (a *Arena) Snapshot() Snapshot {
 func (a *Arena) usedBlocks() Snapshot {
 	a.lockAll()
 	defer a.unlockAll()
-	snap := Snapshot{Name: a.origin.Name, Memory: a.location.String(), Limit: a.limit, Stats: a.figures()}
+	snap := Snapshot{Name: a.origin.Name, Memory: a.location.String(), Limit: a.limit, Stats: a.figures(), Growable: a.direct.bytes}
 	index := make(map[*slab]int, len(a.slabs))
 	for s := range a.slabs {
 		index[s] = len(snap.Slabs)

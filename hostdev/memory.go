@@ -176,7 +176,7 @@ func (d *Device) StagingStats() arena.Stats {
 	return d.staging.Stats()
 }
 
-// Trim trims every arena that [Device.Arenas] lists.
+// Trim trims every arena that [Device.Arenas] lists, and drops the records and events that its streams keep for later work.
 func (d *Device) Trim() (err error) {
 	if err := d.check(); err != nil {
 		return failed("trim", err)
@@ -186,7 +186,23 @@ func (d *Device) Trim() (err error) {
 			err = errors.Join(err, a.Trim())
 		}
 	}
+	for _, s := range d.openStreams() {
+		err = errors.Join(err, failed("trim", s.queue.Trim()))
+	}
 	return err
+}
+
+// openStreams returns the streams that have been made and not closed.
+func (d *Device) openStreams() []*Stream {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	streams := []*Stream{d.filler}
+	for c := range d.made {
+		if s, ok := c.(*Stream); ok {
+			streams = append(streams, s)
+		}
+	}
+	return streams
 }
 
 // NewArena returns another arena of the device's memory, with a limit, name or reserve of its own.

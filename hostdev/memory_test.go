@@ -2,6 +2,7 @@ package hostdev_test
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"testing"
 
@@ -215,5 +216,30 @@ func TestTrimmingAScopeFreesNothingThatInheritedWorkUses(t *testing.T) {
 		before := r.Dev.Stats().Live
 		require.NoError(t, scope.Trim())
 		require.Less(t, r.Dev.Stats().Live, before-size/4, "it goes back once the work has ended")
+	})
+}
+
+func TestTrimDropsTheEventsOfABurst(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		const burst = 500
+		d, h := view.Must(view.Uninit[byte](r.Dev, burst)), view.Must(view.New[byte](r.Pin, burst))
+		require.NoError(t, h.Fill(7))
+		before := r.Counters().Events
+		queue := func() (release func()) {
+			release = r.Hold(r.S)
+			for k := range burst {
+				require.NoError(t, hostdev.UploadAsync(r.S, view.Must(d.Slice(0, k, k+1)), view.Must(h.Slice(0, k, k+1))))
+			}
+			return release
+		}
+		queue()()
+		require.NoError(t, errors.Join(r.S.Sync(t.Context()), r.Dev.Trim()))
+		require.LessOrEqual(t, r.Counters().Events, before)
+
+		release := queue()
+		require.NoError(t, r.Dev.Trim(), "unfinished work keeps its events")
+		release()
+		require.NoError(t, errors.Join(h.Fill(0), hostdev.Download(r.S, h, d)))
+		require.Equal(t, bytes.Repeat([]byte{7}, burst), view.Must(h.ConstData()))
 	})
 }

@@ -38,7 +38,7 @@ func limited(t *testing.T, size uint64, test func(a *arena.Arena)) {
 func TestALowLockedMemoryLimit(t *testing.T) {
 	limited(t, 64<<10, func(a *arena.Arena) {
 		_, err := view.New[byte](a, mib)
-		require.ErrorIs(t, err, arena.ErrNoMemory)
+		require.ErrorIs(t, err, arena.ErrTooLarge, "or a waiter would wait for ever")
 		for _, part := range []string{"1.0 MiB", "RLIMIT_MEMLOCK is 64 KiB", "ulimit -l"} {
 			require.ErrorContains(t, err, part)
 		}

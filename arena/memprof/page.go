@@ -132,6 +132,9 @@ func (p *page) drawArena(a *arena.Snapshot) {
 		p.drawSlab(&s)
 		p.add("</svg>\n")
 	}
+	if a.Growable > 0 {
+		p.add("<tr><td>%s<td>in growable tensors, which lie in no slab\n", iec(a.Growable))
+	}
 	p.add("</table>\n")
 	p.listSites(a)
 }

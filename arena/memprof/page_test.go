@@ -12,6 +12,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/arena/memprof"
+	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/view"
 )
 
@@ -81,11 +82,13 @@ func TestThePageEscapesNamesAndStaysSmall(t *testing.T) {
 	for range 50_000 {
 		view.Must(a.Allocate(64))
 	}
+	view.Must(view.Must(a.NewGrowable(dtype.U8, 4<<20)).Resize(2 << 20))
 	w := getSnapshots(t, "/", "text/html")
 	require.Equal(t, "text/html; charset=utf-8", w.Header().Get("Content-Type"))
 	page := w.Body.String()
 	require.NotContains(t, page, "<script")
 	require.Contains(t, page, "&lt;script&gt;alert(&#34;%s&#34;)&lt;/script&gt;")
 	require.Regexp(t, `<title>1.0 MiB live at offset 0\nallocated by \S+\.keeps`, page)
+	require.Contains(t, page, "2.0 MiB<td>in growable tensors")
 	require.Less(t, len(page), 200<<10)
 }

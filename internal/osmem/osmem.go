@@ -149,8 +149,9 @@ func protect(op string, b []byte, accessible bool) error {
 	return nil
 }
 
-// Lock keeps the pages of b in RAM. A refusal matches ErrNoMemory and leaves
-// none of them locked. Locks do not nest.
+// Lock keeps the pages of b in RAM. A refusal matches ErrNoMemory, and
+// ErrTooLarge if b alone exceeds LockLimit. It leaves none of them locked. Locks
+// do not nest.
 func Lock(b []byte) error {
 	if len(b) == 0 {
 		return nil
@@ -161,7 +162,11 @@ func Lock(b []byte) error {
 			lockedBytes.Add(int64(len(b)))
 			return nil
 		}
-		err = fmt.Errorf("%w (%w)", ErrNoMemory, err)
+		kind := ErrNoMemory
+		if limit, limited := LockLimit(); limited && int64(len(b)) > limit {
+			kind = ErrTooLarge
+		}
+		err = fmt.Errorf("%w (%w)", kind, err)
 	}
 	return fmt.Errorf("osmem: lock %s with %s already locked: %w; %s",
 		sizeText(len(b)), sizeText(lockedBytes.Load()), err, lockAdvice())

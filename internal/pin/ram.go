@@ -19,11 +19,14 @@ const (
 // RAM measures the host's memory. Tests replace it.
 var RAM = osmem.RAM
 
-// claimed is the bytes of the slabs that are being locked now, which the system may not count as used yet.
-var claimed struct {
+// locking is the slabs that are being locked now. The system may count any part of them as used already.
+var locking struct {
 	sync.Mutex
 	bytes int64
+	ended *sync.Cond
 }
+
+func init() { locking.ended = sync.NewCond(&locking) }
 
 // WithinRAM calls lock, which touches and locks size more bytes, only if the machine and the process's cgroups have them. Touching
 // what they lack would not fail: the system would kill a process.
@@ -35,29 +38,34 @@ func WithinRAM(size int, lock func() error) error {
 		return err
 	}
 	defer func() {
-		claimed.Lock()
-		defer claimed.Unlock()
-		claimed.bytes -= int64(size)
+		locking.Lock()
+		defer locking.Unlock()
+		locking.bytes -= int64(size)
+		locking.ended.Broadcast()
 	}()
 	return lock()
 }
 
+// claim adds size to the bytes that are being locked. If the answer depends on how far the others have come, it waits for them.
 func claim(size int64) error {
-	claimed.Lock()
-	defer claimed.Unlock()
-	if ram, ok := RAM(); ok {
-		needed, available := size+size/marginShare+marginBytes, max(ram.Available-claimed.bytes, 0)
-		if needed > available {
+	needed := size + size/marginShare + marginBytes
+	locking.Lock()
+	defer locking.Unlock()
+	for {
+		switch ram, known := RAM(); {
+		case !known || needed <= ram.Available-locking.bytes:
+			locking.bytes += size
+			return nil
+		case needed > ram.Available:
 			kind := osmem.ErrNoMemory
 			if needed > ram.Total {
 				kind = osmem.ErrTooLarge
 			}
 			return fmt.Errorf("locking %s takes %s, and %s has %s available of %s: %w",
-				text(size), text(needed), ram.Limiter, text(available), text(ram.Total), kind)
+				text(size), text(needed), ram.Limiter, text(ram.Available), text(ram.Total), kind)
 		}
+		locking.ended.Wait()
 	}
-	claimed.bytes += size
-	return nil
 }
 
 func text(size int64) string { return humanize.IBytes(uint64(size)) }

@@ -72,7 +72,7 @@ func (q *Queue) open(calls func(driver.Session) error) (*Queue, error) {
 	if err := q.device.Create(calls); err != nil {
 		return nil, err
 	}
-	q.ring, q.timeline.Stream, q.idle.L = make([]*Op, 16), q, &q.mu
+	q.ring, q.timeline.Stream, q.idle.L = make([]*Op, smallestRing), q, &q.mu
 	q.wakeRetirer, q.stopRetirer = make(chan struct{}, 1), make(chan struct{})
 	q.retirer.Go(q.retireOnDemand)
 	q.timeline.Open()
@@ -218,12 +218,8 @@ func (q *Queue) takeOps(why error) []*Op {
 	return ops
 }
 
-func (q *Queue) destroy(s driver.Session, ops []*Op) (err error) {
-	for _, o := range ops {
-		if failed := s.DestroyEvent(o.event); err == nil {
-			err = failed
-		}
-	}
+func (q *Queue) destroy(s driver.Session, ops []*Op) error {
+	err := destroyEvents(s, ops)
 	if q.borrowed {
 		return err
 	}
