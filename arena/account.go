@@ -16,14 +16,14 @@ const (
 
 // sourceRefusal is what a request knows of a source that had no room for it.
 type sourceRefusal struct {
-	asked    bool   // the source has refused once, so ask for no more than is needed
-	refusal  error  // nil if it is worth asking again
-	releases uint64 // the account's count before the source was asked
-	measured bool   // leastTaken covers this refusal
-	shed     bool   // the account's idle slabs have been given up at least once
-	shedDone bool   // and have reached the source, which is waited for a while even if they look too small
-	// leastTaken is the least that the account has had while the source refused. A plain request waits only for going lower,
-	// which ends a hopeless one even if other work keeps freeing slabs.
+	exactOnly    bool   // the source has refused once, so ask for no more than is needed
+	refusal      error  // nil if it is worth asking again
+	releases     uint64 // the account's count before the source was asked
+	measured     bool   // leastTaken has been updated for this refusal
+	idleGivenUp  bool   // the account's idle slabs have been given up at least once
+	idleReleased bool   // and have reached the source, which is waited for a while even if they look too small
+	// leastTaken is the fewest bytes that the account has had at any refusal. A plain request waits only for what would take it
+	// below that, so one that cannot fit fails even while other work keeps taking and freeing slabs.
 	leastTaken  int64
 	anyMeasured bool
 	pause       time.Duration
@@ -31,7 +31,7 @@ type sourceRefusal struct {
 }
 
 func (r *sourceRefusal) refusedBy(err error, releases uint64) {
-	r.asked, r.refusal, r.releases, r.measured = true, err, releases, false
+	r.exactOnly, r.refusal, r.releases, r.measured = true, err, releases, false
 	r.pause = min(max(2*r.pause, firstRetry), lastRetry)
 	r.retryAt = time.Now().Add(r.pause)
 }
@@ -74,10 +74,10 @@ func (a *Arena) waitForOtherArena(ctx context.Context, w *waiter, starved bool) 
 	return nil, false, err
 }
 
-// relieveSource takes a step for a request that the source has refused.
-func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
-	if a.watchAccount(w); !w.tidied {
-		w.tidied = true
+// makeRoomInSource takes a step for a request that the source has refused.
+func (a *Arena) makeRoomInSource(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
+	if a.watchAccount(w); !w.retriedStuck {
+		w.retriedStuck = true
 		a.releaseInBackground(a.takeStuck())
 	}
 	var u budget.Usage
@@ -98,18 +98,19 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 		w.leastTaken, w.anyMeasured = taken, true
 	}
 	w.measured = true
+	// helps reports whether giving back so many bytes could change the source's answer.
 	helps := func(bytes int64) bool {
 		lower := w.Wait == budget.ForRoom || u.Taken-bytes < w.leastTaken
 		return bytes > 0 && lower && (!known || available+bytes >= int64(w.need))
 	}
 
 	spare := u.Idle + u.Releasing
-	if u.Idle > 0 && (!w.shed || helps(spare)) {
-		w.shed = true
-		a.shedAll(false)
+	if u.Idle > 0 && (!w.idleGivenUp || helps(spare)) {
+		w.idleGivenUp = true
+		a.releaseIdleEverywhere(false)
 		return nil, false, nil
 	}
-	w.shedDone = w.shedDone || w.shed && u.Releasing == 0
+	w.idleReleased = w.idleReleased || w.idleGivenUp && u.Releasing == 0
 	var timeout time.Duration
 	releaseHelps := u.Releasing > 0 && helps(spare)
 	if releaseHelps {
@@ -121,8 +122,8 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 		}
 	}
 	if !releaseHelps && u.Reserve > 0 && helps(spare+u.Reserve) {
-		w.shedReserve = true
-		a.shedAll(true)
+		w.gaveUpReserve = true
+		a.releaseIdleEverywhere(true)
 		return nil, false, nil
 	}
 
@@ -134,7 +135,7 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 		a.stopOvertaking(w, func(r returning) bool { return r.holds(w) || r.bytes > 0 && helps(spare+r.bytes) })
 	case helps(spare + u.InFlight + u.InCalls), a.returning(true).holds(w):
 		o = roomMayCome
-	case w.shed && !w.shedDone:
+	case w.idleGivenUp && !w.idleReleased:
 		if timeout = w.releaseWaitLeft(refusalGrace); timeout > 0 {
 			o = roomWillCome
 		}
@@ -155,11 +156,11 @@ func (a *Arena) relieveSource(ctx context.Context, w *waiter) (l *allocation, do
 	return nil, false, err
 }
 
-// shedAll has every member of the account start to give back its idle slabs. All is locked, but not throughout.
-func (a *Arena) shedAll(reserve bool) {
+// releaseIdleEverywhere has every member of the account start to give back its idle slabs. All is locked, but not throughout.
+func (a *Arena) releaseIdleEverywhere(reserve bool) {
 	a.unlocked(func() {
 		for _, m := range a.account.Members() {
-			m.Shed(reserve)
+			m.ReleaseIdle(reserve)
 		}
 	})
 }
@@ -171,7 +172,7 @@ func (a *Arena) restoreReserves(ctx context.Context) {
 	}
 	a.unlocked(func() {
 		for _, m := range a.account.Members() {
-			m.Restore()
+			m.RestoreReserve()
 		}
 	})
 }
@@ -205,8 +206,8 @@ func (m *member) Usage() budget.Usage {
 	return u
 }
 
-// Shed implements budget.Member.
-func (m *member) Shed(reserve bool) {
+// ReleaseIdle implements budget.Member.
+func (m *member) ReleaseIdle(reserve bool) {
 	a := m.Arena()
 	a.lockAll()
 	defer a.unlockAll()
@@ -217,12 +218,12 @@ func (m *member) Shed(reserve bool) {
 	}
 }
 
-// Restore implements budget.Member.
-func (m *member) Restore() {
+// RestoreReserve implements budget.Member.
+func (m *member) RestoreReserve() {
 	a := m.Arena()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.reserveShed {
+	if a.reserveGivenUp {
 		go func() {
 			a.lockAll()
 			defer a.unlockAll()

@@ -78,7 +78,8 @@ func (a *Arena) merge(l *allocation) {
 		s.Slab().pool.heap.Free(s)
 	}
 	l.span = nil
-	// Guard mode's record keeps its call sites for the stale views. One that Close ended may still be read by a reuse that Close overtook.
+	// Two kinds of record are never reused: guard mode's, which keep their call sites for stale views, and a closing arena's,
+	// which cache.reuse may still be reading.
 	if a.origin.Guard || a.state != open {
 		a.forget(l)
 		return
@@ -109,7 +110,7 @@ func (a *Arena) dropSpareRecords() {
 	}
 	for _, p := range a.pools {
 		if p != nil {
-			p.heap.Shed()
+			p.heap.DropSpareRecords()
 		}
 	}
 }

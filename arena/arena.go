@@ -88,13 +88,13 @@ type Arena struct {
 	mu      sync.Mutex
 	settled sync.Cond // on mu: a slab has come or gone, or a block has come back to a closing arena
 
-	pools       []*pool
-	slabs       map[*slab]struct{} // those that count as reserved
-	stuck       []*slab            // their release failed, and is tried again
-	reserveShed bool               // the Reserve slab was given up to make room
-	acquiring   int64              // bytes that the source is being asked for
-	releasing   int64              // bytes that are being given back
-	background  int                // goroutines that are releasing slabs
+	pools          []*pool
+	slabs          map[*slab]struct{} // those that count as reserved
+	stuck          []*slab            // their release failed, and is tried again
+	reserveGivenUp bool               // the Reserve slab was given up to make room
+	acquiring      int64              // bytes that the source is being asked for
+	releasing      int64              // bytes that are being given back
+	background     int                // goroutines that are releasing slabs
 
 	allocations []*allocation // live, draining, cached, quarantined or spare
 	spare       []*allocation

@@ -57,7 +57,7 @@ func (c *cache) serve(a *Arena, r *mem.Ref, size int, stream *mem.Timeline) bool
 	l := c.take(need)
 	repeats := l != nil
 	if !repeats {
-		l = c.miss(a, need, stream)
+		l = c.cutOnMiss(a, need, stream)
 	}
 	if l == nil {
 		return false
@@ -69,9 +69,9 @@ func (c *cache) serve(a *Arena, r *mem.Ref, size int, stream *mem.Timeline) bool
 	return true
 }
 
-// miss cuts a block that c lacks. Cached blocks split the free spans, and differently on each repeat of a pattern, which
-// would go on needing new slabs. So before a large block is placed they go back. c is locked.
-func (c *cache) miss(a *Arena, need int, stream *mem.Timeline) *allocation {
+// cutOnMiss cuts a block that c lacks. Before it places a large one it empties c: cached blocks split the free spans
+// differently on each repeat of a pattern, which would then keep needing new slabs. c is locked.
+func (c *cache) cutOnMiss(a *Arena, need int, stream *mem.Timeline) *allocation {
 	large := need >= largeRequest
 	if large {
 		c.collect(a)

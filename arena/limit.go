@@ -5,11 +5,11 @@ import (
 	"time"
 )
 
-// relieveLimit takes a step for a request that the limit leaves no room for.
-func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
-	if !w.tidied && len(a.stuck) > 0 {
-		w.tidied = true
-		a.letGo(a.takeStuck())
+// makeRoomUnderLimit takes a step for a request that the limit leaves no room for.
+func (a *Arena) makeRoomUnderLimit(ctx context.Context, w *waiter) (l *allocation, done bool, err error) {
+	if !w.retriedStuck && len(a.stuck) > 0 {
+		w.retriedStuck = true
+		a.startRelease(a.takeStuck())
 		return nil, false, nil
 	}
 	short := int64(w.need+w.padding) - a.room() - a.releasing // what a new slab lacks, once the releases under way have ended
@@ -21,7 +21,7 @@ func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, don
 		}
 		short -= a.freePages()
 	case short > 0 && short <= idle:
-		a.letGo(a.takeIdle(nil, smallestClass, anyClass, short))
+		a.startRelease(a.takeIdle(nil, smallestClass, anyClass, short))
 		return nil, false, nil
 	default:
 		if short <= 0 {
@@ -33,8 +33,8 @@ func (a *Arena) relieveLimit(ctx context.Context, w *waiter) (l *allocation, don
 			}
 		}
 		if idle += a.idleBytes(reserveClass, reserveClass); short > 0 && short <= idle {
-			w.shedReserve = true
-			a.letGo(a.takeIdleAndReserve())
+			w.gaveUpReserve = true
+			a.startRelease(a.takeIdleAndReserve())
 			return nil, false, nil
 		}
 		short -= idle

@@ -10,8 +10,8 @@ const (
 	loanShare     = 64 // a loan is at most this share of the limit
 	blocksPerLoan = 4  // a block that is a larger share of a loan comes from the shared pools
 	maxLoans      = 16 // for each cache
-	// loansPerClash is how many loans a cache may take after it has found the arena's lock taken.
-	loansPerClash = 2 * maxLoans
+	// loansAfterContention is how many loans a cache may take after it has found the arena's lock taken.
+	loansAfterContention = 2 * maxLoans
 )
 
 func loanSize(limit int64) int {
@@ -61,7 +61,7 @@ func (c *cache) borrowAndCut(a *Arena, need int, contended bool) *allocation {
 	}
 	h := c.local
 	if contended {
-		h.loansLeft = loansPerClash
+		h.loansLeft = loansAfterContention
 	}
 	if len(h.loans) > 0 {
 		if l := h.stockAndCut(a, h.loans[0].Slab().pool, need); l != nil {

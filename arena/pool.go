@@ -175,9 +175,9 @@ func (a *Arena) takeIdle(idle []*slab, from, to int, enough int64) []*slab {
 	return idle
 }
 
-// takeReplaced returns the slabs that a new one of a class replaces: the idle ones of that class and the one before, which were
+// takeOutgrown returns the slabs that a new one of a class replaces: the idle ones of that class and the one before, which were
 // too small, and whose blocks it can take. Those whose release failed are tried again with them. a is locked.
-func (a *Arena) takeReplaced(class int) []*slab {
+func (a *Arena) takeOutgrown(class int) []*slab {
 	from := class
 	if class > smallestClass+1 {
 		from--

@@ -183,7 +183,7 @@ func (a *Arena) block(w *waiter) {
 func (a *Arena) leave(w *waiter) {
 	a.queue.remove(w)
 	if w.blocked {
-		if a.blocked.Add(-1); w.watchesStreams { // only one at the front can have starved the others
+		if a.blocked.Add(-1); w.watchesStreams { // it has been at the front, so it may have set starved
 			a.queue.starved = false
 		}
 		a.queue.wakeFront()

@@ -39,8 +39,9 @@ const (
 // progress is what a request has tried so far.
 type progress struct {
 	padding        int  // bytes that the source's slab needs beyond the block, because it is not aligned
-	tidied         bool // it has tried again the releases that failed, and in a paged arena let go of the idle slabs
-	shedReserve    bool // it has caused a Reserve slab to be given up
+	retriedStuck   bool // it has tried again the releases that failed
+	unmappedIdle   bool // it has released a paged arena's idle slabs, which were too small for it
+	gaveUpReserve  bool // it has caused a Reserve slab to be given up
 	slept          bool
 	watchesStreams bool
 	watchesAccount bool
@@ -82,7 +83,7 @@ func (a *Arena) place(ctx context.Context, r *mem.Ref, size int, use budget.Use)
 	}()
 	c := a.cache()
 	var l *allocation
-	if a.state == open && (need == 0 || a.blocked.Load() == 0) { // it may only be making a new peak
+	if a.state == open && (need == 0 || a.blocked.Load() == 0) { // the fast path also fails on a new peak, where there may be room
 		if l = c.take(need); l == nil && c.local != nil && use.Stream == nil {
 			l = c.local.cut(need)
 		}
@@ -109,7 +110,7 @@ func (a *Arena) place(ctx context.Context, r *mem.Ref, size int, use budget.Use)
 func (a *Arena) serve(ctx context.Context, r request) (l *allocation, err error) {
 	w := a.queue.join(r)
 	defer func() {
-		restore := err != nil && w.shedReserve
+		restore := err != nil && w.gaveUpReserve
 		if a.leave(w); restore {
 			a.restoreReserves(ctx)
 		}
@@ -163,10 +164,10 @@ func (a *Arena) step(ctx context.Context, w *waiter) (l *allocation, done bool, 
 	case len(a.quarantine.blocks) > 0 && a.evictQuarantine(0):
 		return nil, false, nil
 	case fitsLimit:
-		return a.relieveSource(ctx, w)
+		return a.makeRoomInSource(ctx, w)
 	}
 	a.unwatchAccount(w)
-	return a.relieveLimit(ctx, w)
+	return a.makeRoomUnderLimit(ctx, w)
 }
 
 // waitInLine waits behind an earlier request, unless w is one that would then be waiting for live blocks.
@@ -190,9 +191,9 @@ var errBehindWaiters = fmt.Errorf("the room goes to the requests that are waitin
 // grow asks the source for memory. The limit allows it, and nobody else is asking.
 func (a *Arena) grow(w *waiter) (l *allocation, done bool, err error) {
 	class := a.classOf(w.need)
-	if a.paged && w.kind == forBlock && !w.tidied {
-		w.tidied = true // addresses may be short, and unmapping waits for nothing, so these go first
-		a.letGo(a.takeReplaced(class))
+	if a.paged && w.kind == forBlock && !w.unmappedIdle {
+		w.unmappedIdle = true // addresses may be short, and unmapping waits for nothing, so these go first
+		a.startRelease(a.takeOutgrown(class))
 		return nil, false, nil
 	}
 
@@ -204,12 +205,12 @@ func (a *Arena) grow(w *waiter) (l *allocation, done bool, err error) {
 		err = a.acquire(w.need, a.align, reserveClass)
 	case forBlock:
 		ample, exact := a.slabSizes(w.need + w.padding)
-		if w.asked {
+		if w.exactOnly {
 			ample = exact
 		}
 		err = a.acquire(ample, w.need, class)
 		if errors.Is(err, ErrNoMemory) && exact < ample {
-			w.asked = true
+			w.exactOnly = true
 			return nil, false, nil
 		}
 	}
@@ -230,7 +231,7 @@ func (a *Arena) grow(w *waiter) (l *allocation, done bool, err error) {
 	return l, l != nil, nil
 }
 
-// cutFor places w's block where it does no harm, or returns nil.
+// cutFor places w's block in a slab that suits its size, and behind no other stream's work unless that has piled up, or returns nil.
 func (a *Arena) cutFor(w *waiter) *allocation {
 	if w.kind != forBlock {
 		return nil
@@ -258,6 +259,6 @@ func (a *Arena) cutAnywhere(w *waiter) *allocation {
 // takeIdleAndReserve returns every idle slab, to make room. a is locked.
 func (a *Arena) takeIdleAndReserve() []*slab {
 	idle := a.takeIdle(nil, reserveClass, reserveClass, everything)
-	a.reserveShed = a.reserveShed || len(idle) > 0
+	a.reserveGivenUp = a.reserveGivenUp || len(idle) > 0
 	return a.takeIdle(idle, smallestClass, anyClass, everything)
 }

@@ -46,7 +46,7 @@ func (a *Arena) acquire(size, need, class int) error {
 		if !a.paged && class != reserveClass {
 			// Only now, because a driver may hold up every other call while it frees.
 			a.flush()
-			a.releaseInBackground(a.takeReplaced(class))
+			a.releaseInBackground(a.takeOutgrown(class))
 		}
 		a.addSlab(s, class)
 	}
@@ -76,12 +76,12 @@ func (a *Arena) takeReserve(size int64) error {
 
 // restoreReserve takes the Reserve slab again, after a request that it was given up for has failed all the same. All is locked.
 func (a *Arena) restoreReserve() {
-	for a.reserveShed && a.state == open && (a.acquiring > 0 || a.closing.slabsOut > 0) {
+	for a.reserveGivenUp && a.state == open && (a.acquiring > 0 || a.closing.slabsOut > 0) {
 		a.awaitSettled()
 	}
-	if a.reserveShed && a.state == open && int64(a.reserve) <= a.room() {
-		a.reserveShed = false
-		_ = a.acquire(a.reserve, a.align, reserveClass) // without it the arena only starts cold
+	if a.reserveGivenUp && a.state == open && int64(a.reserve) <= a.room() {
+		a.reserveGivenUp = false
+		_ = a.acquire(a.reserve, a.align, reserveClass) // if it fails, later requests take slabs as they need them
 	}
 }
 
@@ -183,9 +183,9 @@ func (a *Arena) releaseInBackground(slabs []*slab) {
 	}()
 }
 
-// letGo starts to give back slabs for a request. Anonymous memory goes at once, since unmapping waits for nothing. All is
+// startRelease starts to give back slabs for a request. Anonymous memory goes at once, since unmapping waits for nothing. All is
 // locked, but not throughout.
-func (a *Arena) letGo(slabs []*slab) {
+func (a *Arena) startRelease(slabs []*slab) {
 	switch {
 	case len(slabs) == 0:
 	case a.paged:
@@ -222,7 +222,7 @@ func (a *Arena) trim() (err error) {
 	a.flush()
 	a.evictFromIdleSlabs()
 	idle := a.takeAllIdle()
-	a.reserveShed = false
+	a.reserveGivenUp = false
 	err = a.discardPages(a.claimPages(everything))
 	a.flush()
 	a.dropSpareRecords()

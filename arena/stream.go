@@ -8,10 +8,10 @@ import (
 )
 
 // A block for a stream can take over the memory of freed blocks that only queued work still uses, and inherits that work.
-// If the work is all on the same stream that costs nothing. If it is on another, the stream will wait for that one, which a few
-// more slabs are worth avoiding: it is done only to bound what the stream's own blocks pile up, or when memory has run out.
+// If the work is all on the same stream that costs nothing. If it is on another, the stream must wait for that one, so a few more
+// slabs are preferred. Such a block is taken over only once the stream's freed blocks have piled up, or when memory has run out.
 const (
-	// recentlyFreed is how many freed blocks are looked at before the arena is locked whole, and all of them are.
+	// recentlyFreed is how many freed blocks the fast path looks at. The slow path looks at all of them.
 	recentlyFreed = 32
 	// A stream's blocks may pile up behind other streams to this many bytes, or to this many times the request.
 	pileBytes  = 16 << 20

@@ -25,10 +25,10 @@ type Member interface {
 	Name() string
 	// Usage reports what it has taken.
 	Usage() Usage
-	// Shed starts to give back its idle slabs, and its idle Reserve slab too if reserve is set.
-	Shed(reserve bool)
-	// Restore starts to take again the Reserve slab that Shed gave back.
-	Restore()
+	// ReleaseIdle starts to give back its idle slabs, and its idle Reserve slab too if reserve is set.
+	ReleaseIdle(reserve bool)
+	// RestoreReserve starts to take again the Reserve slab that ReleaseIdle gave back.
+	RestoreReserve()
 }
 
 // Account lists who takes memory from one supply, such as a GPU, so that each can have what the others do not use. The

@@ -191,8 +191,8 @@ func (h *Heap[S]) Idle(yield func(S) bool) {
 	}
 }
 
-// Shed lets the garbage collector have the records that are kept for later spans.
-func (h *Heap[S]) Shed() {
+// DropSpareRecords lets the garbage collector have the records that are kept for later spans.
+func (h *Heap[S]) DropSpareRecords() {
 	// One live record keeps its whole batch, so the links must not keep the other batches.
 	for h.spare != nil {
 		h.newSpan()

@@ -171,7 +171,7 @@ func TestAgainstModel(t *testing.T) {
 				}
 				spans, m.live = append(spans, s), append(m.live, want)
 			},
-			"shed": func(*rapid.T) { h.Shed() },
+			"drop spare records": func(*rapid.T) { h.DropSpareRecords() },
 			"take idle": func(t *rapid.T) {
 				slab, ok := h.TakeIdle()
 				require.Equal(t, slices.ContainsFunc(m.gaps(), func(g extent) bool { return g.size == m.slabs[g.slab] }), ok)
@@ -220,7 +220,7 @@ func TestEveryMagnitudeFindsItsOwnSlab(t *testing.T) {
 }
 
 func TestTheOnlyFitIsFoundBehindManyNearMisses(t *testing.T) {
-	const size, misses = 1 << 20, 10 * patience
+	const size, misses = 1 << 20, 10 * usualSearch
 	for position := range misses {
 		var h Heap[int]
 		for i := range misses {

@@ -12,8 +12,8 @@ const (
 	rowLen  = 1 << rowBits
 	rows    = 64 - rowBits
 
-	// patience is how many spans of a class are compared in the usual search.
-	patience = 8
+	// usualSearch is how many spans of a class are compared before a larger class is tried.
+	usualSearch = 8
 )
 
 // classes indexes free spans by size.
@@ -58,7 +58,7 @@ func (c *classes[S]) remove(s *Span[S]) {
 // only when the alternative is to fail.
 func (c *classes[S]) find(size int) *Span[S] {
 	class := classOf(size)
-	if s := c.tightest(class, size, patience); s != nil {
+	if s := c.tightest(class, size, usualSearch); s != nil {
 		return s
 	}
 	if larger, ok := c.above(class); ok {
