@@ -13,13 +13,19 @@ type history struct {
 	strided *stridedHistory // made when first needed, and then kept
 }
 
-// stridedHistory lists the accesses that have gaps. Two indexes keep a query from scanning the list: where they lie, and where
-// they lie within a period, which tells apart the blocks of a paged cache or the columns of a matrix.
+// stridedHistory lists the accesses that have gaps. Indexes keep a query from scanning the list: where they lie, and where they
+// lie within a period, which tells apart the blocks of a paged cache or the columns of a matrix.
 type stridedHistory struct {
-	entries           []stridedEntry // from first on, oldest first; the others only keep their storage
-	first             int
-	period            int // the outermost stride of the first entry
-	spans, remainders spanmap.Map
+	entries []stridedEntry // from first on, oldest first; the others only keep their storage
+	first   int
+	spans   spanmap.Map
+	periods []periodIndex // one for each stride of the first entry
+}
+
+// periodIndex has the number of the last work at each remainder of an address modulo period.
+type periodIndex struct {
+	period     int
+	remainders spanmap.Map
 }
 
 type stridedEntry struct {
@@ -40,16 +46,34 @@ func (h *history) add(a *Access, seq, done uint64) {
 	s := h.strided
 	if s.forget(done); len(s.entries) == 0 {
 		s.clear()
-		s.period = a.axes[0].stride
+		s.periods = slices.Grow(s.periods, a.rank)[:a.rank]
+		for k := range s.periods {
+			s.periods[k].period = a.axes[k].stride
+			s.periods[k].remainders.Clear()
+		}
 	}
 	s.entries = slices.Grow(s.entries, 1)[:len(s.entries)+1]
 	e := &s.entries[len(s.entries)-1]
 	e.seq = seq
 	e.assign(a, &e.storage)
 	s.spans.Set(a.Lo, a.Hi, seq, done)
-	first, second := a.remainders(s.period)
-	s.remainders.Set(first.lo, first.hi, seq, done)
-	s.remainders.Set(second.lo, second.hi, seq, done)
+	for k := range s.periods {
+		p := &s.periods[k]
+		first, second := a.remainders(p.period)
+		p.remainders.Set(first.lo, first.hi, seq, done)
+		p.remainders.Set(second.lo, second.hi, seq, done)
+	}
+}
+
+// ceiling returns a number that no work which shares a byte with a exceeds.
+func (s *stridedHistory) ceiling(a *Access) uint64 {
+	ceiling := s.spans.Max(a.Lo, a.Hi)
+	for k := range s.periods {
+		p := &s.periods[k]
+		first, second := a.remainders(p.period)
+		ceiling = min(ceiling, max(p.remainders.Max(first.lo, first.hi), p.remainders.Max(second.lo, second.hi)))
+	}
+	return ceiling
 }
 
 // forget drops the entries that have finished, and closes up once they are half of the list.
@@ -66,9 +90,8 @@ func (s *stridedHistory) forget(done uint64) {
 }
 
 func (s *stridedHistory) clear() {
-	s.entries, s.first = s.entries[:0], 0
+	s.entries, s.first, s.periods = s.entries[:0], 0, s.periods[:0]
 	s.spans.Clear()
-	s.remainders.Clear()
 }
 
 // clear empties h, and keeps its storage.
@@ -93,9 +116,7 @@ func (h *history) latest(a *Access, floor uint64) uint64 {
 	if s == nil || len(s.entries) == 0 {
 		return floor
 	}
-	first, second := a.remainders(s.period)
-	ceiling := min(s.spans.Max(a.Lo, a.Hi), max(s.remainders.Max(first.lo, first.hi), s.remainders.Max(second.lo, second.hi)))
-	live := s.entries[s.first:]
+	ceiling, live := s.ceiling(a), s.entries[s.first:]
 	for k := sort.Search(len(live), func(k int) bool { return live[k].seq > ceiling }) - 1; k >= 0 && live[k].seq > floor; k-- {
 		if live[k].Overlaps(a) {
 			return live[k].seq

@@ -140,6 +140,26 @@ func TestConflictsAreTheLatestWorkOnSharedBytes(t *testing.T) {
 	}
 }
 
+// Scanning the list for each would make a Run over thousands of cuts quadratic.
+func TestTheIndexesAloneTellCutsApartAlongAnyAxis(t *testing.T) {
+	const n = 12
+	strides := []int{n * n * n, n * n, n, 1}
+	r, _ := newRef(n * strides[0])
+	for axis, stride := range strides {
+		dims := []int{n - 1, n - 1, n - 1, n - 1}
+		dims[axis] = 1
+		var h history
+		for k := range n {
+			cut := strided(&r, Write, nil, k*stride, dims, strides)
+			if k > 0 {
+				require.Zero(t, h.strided.ceiling(cut), "cut %d along axis %d", k, axis)
+			}
+			h.add(cut, uint64(k+1), 0)
+			require.EqualValues(t, k+1, h.latest(cut, 0))
+		}
+	}
+}
+
 func TestDamageLastsUntilEachByteIsOverwritten(t *testing.T) {
 	rng, cause := rand.New(rand.NewPCG(4, 4)), errors.New("failed")
 	for range 200 {
