@@ -47,17 +47,37 @@ func TestACancelledCopySaysWhatBecameOfItsDestination(t *testing.T) {
 			require.ErrorContains(t, untouched, "untouched")
 		}
 		requireCancelled(t, h.WaitContext(soon(t)), nil)
-		requireCancelled(t, hostdev.UploadAsync(r.S, big, bigHost, view.WithContext(soon(t))), view.ErrPartial)
+		ctx, cancel := context.WithCancel(t.Context())
+		staged := r.S.Stats().Staged
+		upload := blocked(t, func() error { return hostdev.UploadAsync(r.S, big, bigHost, view.WithContext(ctx)) })
+		awaitStaged(t, r.S, staged+1)
+		cancel()
+		err := upload()
+		require.ErrorIs(t, err, context.Canceled)
+		require.ErrorIs(t, err, view.ErrPartial)
 
 		release()
 		require.NoError(t, r.S.Sync(t.Context()))
 		requireHolds(t, r.S, counting(1, 4), h)
 		requireHolds(t, r.S, counting(20, 4), pageable)
 		requireHolds(t, r.S, make([]int8, 4), ints)
-		err := hostdev.Download(r.S, bigHost, big)
+		err = hostdev.Download(r.S, bigHost, big)
 		require.ErrorIs(t, err, view.ErrDamaged)
-		require.NotErrorIs(t, err, context.DeadlineExceeded)
+		require.NotErrorIs(t, err, context.Canceled)
 		require.Zero(t, r.Dev.StagingStats().Live)
+	})
+}
+
+func TestALongCopyWhoseContextHasEndedWritesNothing(t *testing.T) {
+	devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
+		const large = 20 << 20
+		h, d := holding(t, r, r.Host, repeated(1, large)), holding(t, r, r.Dev, repeated(2, large))
+		ended := soon(t)
+		<-ended.Done()
+		requireCancelled(t, hostdev.UploadAsync(r.S, d, h, view.WithContext(ended)), nil)
+		requireCancelled(t, hostdev.DownloadAsync(r.S, h, d, view.WithContext(ended)), nil)
+		requireHolds(t, r.S, repeated(1, large), h)
+		requireHolds(t, r.S, repeated(2, large), d)
 	})
 }
 

@@ -22,6 +22,8 @@ const (
 	chunkUnstaged = 16 << 20
 	// fewCalls is the most driver calls for a copy that fits the largest chunk.
 	fewCalls = 3
+	// shortCopy is the most chunks of a copy that ends with its context only where it has to wait.
+	shortCopy = 4
 	// A call that finds this many others staging on its device gets the smallest chunks, since each holds one or two throughout.
 	crowd = 4
 )
@@ -125,9 +127,9 @@ func (c *chunked) piece(i int, piece *plan.Task) {
 	}
 }
 
-// cancelled lets the context end a long copy that never has to wait. A short one finishes.
-func (j *job) cancelled(chunk int) error {
-	if chunk <= fewCalls {
+// cancelled comes before each chunk, so that the context can end a long copy that never has to wait. A short one finishes.
+func (j *job) cancelled(c *chunked) error {
+	if c.count <= shortCopy {
 		return nil
 	}
 	return j.ctx.Err()
@@ -143,7 +145,7 @@ func (j *job) upload(c *chunked, onDevice *operand, f facts) (done outcome, err 
 	}
 	var piece plan.Task
 	for i := 0; i < c.count && err == nil; i++ {
-		if err = j.cancelled(i); err == nil {
+		if err = j.cancelled(c); err == nil {
 			c.piece(i, &piece)
 			err = done.add(j.uploadPiece(c, &piece, onDevice, f, func() {}))
 		}
@@ -208,7 +210,7 @@ func (j *job) download(c *chunked, onDevice *operand, f facts) (done outcome, er
 	var piece plan.Task
 	for i := 0; i <= count && err == nil; i++ {
 		if i < count {
-			if err = j.cancelled(i); err == nil {
+			if err = j.cancelled(c); err == nil {
 				c.piece(i, &piece)
 				err = done.add(j.fetch(c, &piece, onDevice, &landings[i%2], f))
 			}

@@ -12,8 +12,8 @@ type Option tensor.Option
 
 // WithContext makes the call's waits end with ctx. Its error then matches ctx's, and says what became of the destination: with
 // [ErrPending] the data will still arrive, with [ErrPartial] it is half written, and otherwise it is untouched. A call that
-// has nothing to wait for succeeds even if ctx has ended, and a host copy that has begun to write finishes, unless it reads a
-// mapped file.
+// has nothing to wait for succeeds even if ctx has ended, and a host copy that has begun to write finishes. The exceptions, which
+// stop at their next chunk, are reads of a mapped file and transfers of more than four chunks of staging.
 //
 // A cancelled call never touches pageable memory after it returns. Pinned and device memory stay busy, as after an Async call.
 func WithContext(ctx context.Context) Option { return Option(tensor.WithContext(ctx)) }
