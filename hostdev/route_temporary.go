@@ -35,7 +35,10 @@ func (j *job) runViaDevice(t *plan.Task) (outcome, error) {
 // unless a value may not fit: then all of it waits on the host, so that a refusal has written nothing.
 func (j *job) runViaHost(t *plan.Task) (done outcome, err error) {
 	whole, limit := *t, pinnedTemporaries*8/t.From.Bits()
-	if whole.OrderBySource(); hostcopy.CanFail(t) {
+	if !t.To.IsPacked() { // 4-bit elements keep the destination's order, so that no piece ends inside a byte
+		whole.OrderBySource()
+	}
+	if hostcopy.CanFail(t) {
 		limit = math.MaxInt - 1
 	}
 	cuts := whole.Plan.Chunks(limit)

@@ -236,6 +236,18 @@ func TestTransfersOfSeveralChunks(t *testing.T) {
 	}, devtest.WithKernels, devtest.NoKernels)
 }
 
+// The source is too large to go by way of the host at once, and a cut in its order would fall inside the destination's bytes.
+func TestALargeConversionToHalfBytesKeepsThemInPairs(t *testing.T) {
+	const n = 1<<20 + 1
+	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
+		values := append(slices.Repeat([]int64{1}, n), slices.Repeat([]int64{2}, n)...)
+		src, dst := holding(t, r, r.Dev, values, 2, n), view.Must(view.NewTensor(r.Dev, dtype.F4E2M1, n, 2))
+		require.NoError(t, hostdev.Copy(r.S, dst, view.Must(src.Permute(1, 0)), hostdev.Convert))
+		const one, two = 0x2, 0x4
+		requireHolds(t, r.S, repeated(two<<4|one, n), view.Must(view.As[uint8](view.Must(view.Must(dst.Reshape(-1)).Reinterpret(dtype.U8)))))
+	}, devtest.WithKernels, devtest.NoKernels)
+}
+
 func TestLayoutsBetweenDevicesTakeFewCalls(t *testing.T) {
 	const n = 2500
 	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
