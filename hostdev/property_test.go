@@ -2,6 +2,7 @@ package hostdev_test
 
 import (
 	"math"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -47,6 +48,22 @@ func TestPickInAnyLayout(t *testing.T) { eachDirection(t, 50, only(features{pick
 
 func TestOptionsCombineOnEveryRoute(t *testing.T) {
 	eachDirection(t, 150, randomFeatures, routeLog.requireAll)
+}
+
+func TestCopiesCutIntoManyChunks(t *testing.T) {
+	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
+		rng, s := rand.New(rand.NewPCG(2, uint64(len(t.Name())))), r.NewStream()
+		trials := 400
+		if slow {
+			trials /= 5
+		}
+		for range trials {
+			c := drawTrial(rng.IntN, model.One(rng.IntN, directions...), randomFeatures(rng.IntN))
+			hostdev.SetChunkSize(s, 32<<rng.IntN(4)<<(bits.Len(uint(c.src.Len()))/3))
+			p := c.prepare(t, r, rng)
+			p.finish(t, r, p.run(s))
+		}
+	})
 }
 
 func TestFillInAnyLayout(t *testing.T) {

@@ -1,6 +1,7 @@
 package hostdev
 
 import (
+	"cmp"
 	"math/bits"
 
 	"github.com/tensormem/tensormem/dtype"
@@ -25,7 +26,7 @@ const (
 	// shortCopy is the most chunks of a copy that ends with its context only where it has to wait.
 	shortCopy = 4
 	// A call that finds this many others staging on its device gets the smallest chunks, since each holds one or two throughout.
-	crowd = 4
+	manyStagers = 4
 )
 
 // chunked is a task cut into chunks.
@@ -38,9 +39,11 @@ type chunked struct {
 }
 
 func (j *job) runInChunks(r route, t *plan.Task, f facts) (outcome, error) {
-	crowded := false
+	chunkSize := j.stream.chunkSize
 	if d := j.stream.device; r.cpu {
-		crowded = d.packing.Add(1) > crowd
+		if d.packing.Add(1) > manyStagers {
+			chunkSize = chunkLeast
+		}
 		defer d.packing.Add(-1)
 	}
 	upload := f.direction == driver.HostToDevice
@@ -49,7 +52,7 @@ func (j *job) runInChunks(r route, t *plan.Task, f facts) (outcome, error) {
 	if hostOrder := r.kernel && !c.crossing().IsPacked(); hostOrder == upload {
 		c.whole.OrderBySource()
 	}
-	c.cut(crowded)
+	c.cut(chunkSize)
 	if !upload && c.count > 1 && !r.convertOnDevice && hostcopy.CanFail(t) {
 		return j.runViaHost(t) // the last value may refuse a conversion that must then have written nothing
 	}
@@ -83,8 +86,8 @@ func (c *chunked) size(n int) int {
 
 func (c *chunked) largest() int { return c.size(new(c.once.Plan.Chunks(c.limit)).Largest()) }
 
-// cut sets once, limit and count.
-func (c *chunked) cut(crowded bool) {
+// cut sets once, limit and count, for chunks of chunkSize bytes. If that is 0, it chooses the size.
+func (c *chunked) cut(chunkSize int) {
 	c.once = c.whole
 	for k := range c.whole.Plan.Rank {
 		if c.whole.IsRepeat(k, c.convertFirst) {
@@ -95,9 +98,7 @@ func (c *chunked) cut(crowded bool) {
 	if c.cpu {
 		limit = 1 << bits.Len(uint(min(max(total/4, chunkLeast), chunkMost)-1))
 	}
-	if crowded {
-		limit = chunkLeast
-	}
+	limit = cmp.Or(chunkSize, limit)
 	most := fewCalls
 	if c.kernel {
 		most = 1
@@ -105,7 +106,7 @@ func (c *chunked) cut(crowded bool) {
 	for ; ; limit *= 2 {
 		c.limit = limit / c.size(2) * 2
 		c.count = new(c.once.Plan.Chunks(c.limit)).Count()
-		if crowded || total > chunkMost || c.count <= most {
+		if chunkSize != 0 || total > chunkMost || c.count <= most {
 			return
 		}
 	}

@@ -1,6 +1,7 @@
 package hostdev
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/tensormem/tensormem/internal/hostcopy"
@@ -34,7 +35,7 @@ func (j *job) runViaDevice(t *plan.Task) (outcome, error) {
 // runViaHost downloads the source as it is, and lets the CPU do the rest on its way to the destination. It goes piece by piece,
 // unless a value may not fit: then all of it waits on the host, so that a refusal has written nothing.
 func (j *job) runViaHost(t *plan.Task) (done outcome, err error) {
-	whole, limit := *t, pinnedTemporaries*8/t.From.Bits()
+	whole, limit := *t, cmp.Or(j.stream.chunkSize, pinnedTemporaries)*8/t.From.Bits()
 	if !t.To.IsPacked() { // 4-bit elements keep the destination's order, so that no piece ends inside a byte
 		whole.OrderBySource()
 	}

@@ -18,7 +18,9 @@ type Stream struct {
 	device *Device
 	queue  *stream.Queue
 
-	observeRoute func(route) // set by tests
+	// Tests set these. chunkSize, unless it is 0, is the bytes of every chunk, so that small copies take several.
+	observeRoute func(route)
+	chunkSize    int
 
 	moved                          [3]atomic.Int64 // by driver.Direction
 	staged, calls, fills, launches atomic.Int64
