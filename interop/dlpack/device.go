@@ -19,7 +19,7 @@ var (
 // Device returns the DLDeviceType and the device_id that [Export] gives t with the same options, which is what Python's
 // __dlpack_device__ returns. It does not wait for transfers.
 func Device(t view.Tensor, options ...Option) (deviceType, id int, err error) {
-	s, err := settle(options)
+	s, err := applyOptions(options)
 	if err == nil {
 		err = t.Err()
 	}
@@ -35,7 +35,7 @@ func Device(t view.Tensor, options ...Option) (deviceType, id int, err error) {
 	if err != nil {
 		return 0, 0, failed(fmt.Sprintf("device of %s%s", t.DType(), t.Shape()), err)
 	}
-	d := p.named(&s)
+	d := p.reported(&s)
 	return int(d.kind), int(d.ordinal), nil
 }
 
@@ -45,8 +45,8 @@ type placement struct {
 	gpu    *gpu   // where a consumer's work on it would be queued; nil if it is not known to be CUDA's
 }
 
-// named is the device that a consumer is told.
-func (p placement) named(s *settings) device {
+// reported is the device that a consumer is told.
+func (p placement) reported(s *settings) device {
 	switch {
 	case s.exactDeviceType:
 	case p.device.kind == deviceCUDAHost:

@@ -145,6 +145,12 @@ func TestMappedFilesAreAChoice(t *testing.T) {
 	_, err = Export(back)
 	require.ErrorIs(t, err, view.ErrReadOnly)
 	require.NoError(t, back.Free())
+
+	e := export(t, weights, AllowMappedFiles())
+	defer e.end()
+	relayed := view.Must(relay(t, e).give())
+	require.True(t, relayed.IsReadOnly(), "the other library has dropped the flag, as PyTorch does")
+	require.NoError(t, relayed.Free())
 }
 
 func TestRefusedExportsHoldNothing(t *testing.T) {

@@ -42,7 +42,7 @@ var deleter = sync.OnceValue(func() uintptr {
 // By default the export is one that PyTorch survives: see [ForPyTorch]. Export always refuses the memory of an emulated device,
 // and an address that is misaligned for the dtype. A read-only tensor is flagged so, which a consumer may ignore.
 func Export(t view.Tensor, options ...Option) (managed unsafe.Pointer, err error) {
-	s, err := settle(options)
+	s, err := applyOptions(options)
 	if err == nil {
 		err = t.Err()
 	}
@@ -79,12 +79,12 @@ func (e *exported) describe(t view.Tensor, l *loan, s *settings) (err error) {
 		return err
 	}
 	layout := t.Layout()
-	spell(&layout, &e.dims, &e.steps)
+	writeLayout(&layout, &e.dims, &e.steps)
 	switch {
 	case !s.negativeStrides && slices.Min(e.steps[:]) < 0:
 		return fmt.Errorf("a negative stride, as in %d, ends PyTorch's process; for other consumers pass dlpack.AllowNegativeStrides: %w",
 			t.Strides(), shape.ErrNeedsCopy)
-	case !s.mappedFiles && t.Len() > 0 && l.isMappedFile():
+	case !s.mappedFiles && t.Len() > 0 && l.buffer.IsFile():
 		return fmt.Errorf("it is a mapped file, and PyTorch ignores the read-only flag, so a write would end its process; "+
 			"if nothing will write, pass dlpack.AllowMappedFiles: %w", view.ErrReadOnly)
 	case s.unversioned && t.IsReadOnly():
@@ -104,7 +104,7 @@ func (e *exported) describe(t view.Tensor, l *loan, s *settings) (err error) {
 		e.flags = flagReadOnly
 	}
 	e.head = head{major: majorVersion, minor: minorVersion, deleter: deleter()}
-	e.device, e.rank, e.dtype = l.named(s), int32(layout.Rank()), dataType{code, uint8(t.DType().Bits()), 1}
+	e.device, e.rank, e.dtype = l.reported(s), int32(layout.Rank()), dataType{code, uint8(t.DType().Bits()), 1}
 	e.shape, e.strides = uintptr(unsafe.Pointer(&e.dims)), uintptr(unsafe.Pointer(&e.steps))
 	e.unversioned = unversioned{dlTensor: e.dlTensor, deleter: e.deleter}
 	return nil

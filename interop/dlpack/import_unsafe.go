@@ -18,7 +18,7 @@ const nullPage = 4096
 
 // Import returns a tensor over the memory that a descriptor describes: host, pinned, CUDA or CUDA managed memory. Managed
 // memory becomes a device tensor. It tells the two forms of descriptor apart by their contents. The unversioned one cannot say
-// that memory is read-only, so its tensor is writable.
+// that memory is read-only, so its tensor is writable, unless it is a mapped file that [Export] gave out.
 //
 // Import takes the descriptor over. [view.Tensor.Free] calls its deleter, or, if a transfer or a hold still uses the memory
 // then, that happens once the last has ended. A tensor that is never freed keeps the producer's memory for ever. After an error
@@ -85,6 +85,7 @@ func (d descriptor) adopt() (t view.Tensor, err error) {
 	}
 	if lent = loans.share(uintptr(d.address), &m); lent != nil {
 		m.Location, where = view.Location(lent.buffer.Location()), lent.placement
+		m.ReadOnly = m.ReadOnly || lent.buffer.IsFile() // a library in between may have dropped the flag, and a write would fault
 	}
 	b, err := view.NewBuffer(m)
 	if err == nil {
@@ -118,7 +119,7 @@ func (d *dlTensor) layout() (l shape.Layout, err error) {
 			return l, err
 		}
 	}
-	if l, err = place(dims, strides, int(d.dtype.lanes)); err != nil {
+	if l, err = layoutOf(dims, strides, int(d.dtype.lanes)); err != nil {
 		return l, fmt.Errorf("shape %d with strides %d: %w", dims, strides, err)
 	}
 	return l, nil

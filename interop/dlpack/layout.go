@@ -7,9 +7,9 @@ import (
 	"github.com/tensormem/tensormem/shape"
 )
 
-// place returns the layout of a descriptor's shape and strides that has its lowest element at position 0. nil strides are
+// layoutOf returns the layout of a descriptor's shape and strides that has its lowest element at position 0. nil strides are
 // dense. More than one lane makes a last axis.
-func place(dims, strides []int, lanes int) (l shape.Layout, err error) {
+func layoutOf(dims, strides []int, lanes int) (l shape.Layout, err error) {
 	full := dims
 	if lanes > 1 {
 		full = append(slices.Clone(dims), lanes)
@@ -36,9 +36,9 @@ func place(dims, strides []int, lanes int) (l shape.Layout, err error) {
 	return l, err
 }
 
-// spell writes l's lengths and strides. Where a stride means nothing it writes the dense one, because consumers do look at
+// writeLayout writes l's lengths and strides. Where a stride means nothing it writes the dense one, because consumers do look at
 // it, to refuse a negative one or to judge contiguity.
-func spell(l *shape.Layout, dims, strides *[shape.MaxRank]int64) {
+func writeLayout(l *shape.Layout, dims, strides *[shape.MaxRank]int64) {
 	dense := shape.Dense(l.Shape())
 	for axis := range l.Rank() {
 		n, stride := l.Axis(axis)

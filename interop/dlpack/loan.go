@@ -33,10 +33,6 @@ func newLoan(t view.Tensor) *loan {
 	return l
 }
 
-func (l *loan) isMappedFile() bool {
-	return l.buffer.IsFile()
-}
-
 // drop ends one use of l, which may be nil.
 func (l *loan) drop() {
 	if l != nil && l.users.Add(-1) == 0 {

@@ -20,7 +20,7 @@ type settings struct {
 // beyondPyTorch is what DLPack allows and PyTorch cannot take.
 type beyondPyTorch struct{ negativeStrides, mappedFiles, exactDeviceType bool }
 
-func settle(options []Option) (settings, error) {
+func applyOptions(options []Option) (settings, error) {
 	s := settings{ctx: context.Background()}
 	for _, o := range options {
 		if o.apply != nil {

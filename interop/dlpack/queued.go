@@ -16,10 +16,10 @@ import (
 // by "whatever is queued in the context now", and a goroutine waits for the whole context to learn when that has ended. Deleters
 // that are called during one such wait share the next.
 
-// The rests between tries of a wait that failed.
+// The pauses between tries of a wait that failed.
 const (
-	shortestRest = time.Millisecond
-	longestRest  = 250 * time.Millisecond
+	shortestPause = time.Millisecond
+	longestPause  = 250 * time.Millisecond
 )
 
 // queuedWork is the work that one wait for a context covers. It is a timeline of a single step, and implements mem.Stream.
@@ -75,7 +75,7 @@ func (g gpu) takeNext() *queuedWork {
 
 // await returns true once w has ended, or false if the device is lost, after which its memory is never reused.
 func (g gpu) await(w *queuedWork) bool {
-	for rest := shortestRest; ; rest = min(2*rest, longestRest) {
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		err := g.use((*cuda.Driver).Synchronize)
 		switch {
 		case err == nil, errors.Is(err, driver.ErrNoDevice), hasCode(err, driver.CodeInvalidContext), hasCode(err, driver.CodeContextDestroyed):
@@ -86,7 +86,7 @@ func (g gpu) await(w *queuedWork) bool {
 				return false
 			}
 		}
-		time.Sleep(rest)
+		time.Sleep(pause)
 	}
 }
 
