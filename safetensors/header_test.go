@@ -144,6 +144,8 @@ func TestLookalikesGetACauseAndARemedy(t *testing.T) {
 		{"\xEF\xBB\xBF\r\n <!DOCTYPE html><html>", "web page", "raw file"},
 		{`{"error":"Invalid credentials"}`, "Invalid credentials", "raw file"},
 		{"Entry not found", "Entry not found", "check the path"},
+		{"Access to model x is restricted. You must be authenticated.\n", "must be authenticated", "with a token"},
+		{"\x01\x02\x03\x04\x05\x06\x07\x08\x09", "not a safetensors file", "check the path"},
 		{"PK\x03\x04\x00\x00\x08\x08\x00\x00archive/data.pkl", "pickle", "save_file"},
 		{"PK\x03\x04\x00\x00\x00\x00\x00\x00archive/data.pkl", "pickle", "save_file"},
 		{"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8", "pickle", "save_file"},
