@@ -42,14 +42,14 @@ type Bindings struct {
 
 	claims
 	reads, writes []view.Tensor // the device sides, as Run declares them
-	pairs         []pair        // of the latest transfer
-	moving        []*slot       // whose pairs those are
+	pairs         []pair        // the copies of the latest transfer
+	moving        []*slot       // the slot of each pair
 
 	// The current request.
 	request uint64 // its number
 	ctx     context.Context
 	refused error // what was wrong with its options
-	results bool  // some slot may be produced
+	results bool  // some slot may have reached the step produced
 
 	closed  atomic.Bool // set under mu
 	mu      sync.Mutex
@@ -126,15 +126,15 @@ func (b *Bindings) prepare(declared []Binding) (sides []*side, err error) {
 	}
 	for _, s := range b.slots[before:] {
 		sides = append(sides, &s.device, &s.host)
-		if err := b.equip(s); err != nil {
+		if err := b.allocateSides(s); err != nil {
 			return sides, failed(fmt.Sprintf("bind %q", s.name), err)
 		}
 	}
 	return sides, nil
 }
 
-// equip gives a slot whatever it needs that the caller has not.
-func (b *Bindings) equip(s *slot) error {
+// allocateSides allocates the sides of a slot that the caller has not given.
+func (b *Bindings) allocateSides(s *slot) error {
 	if err := s.device.open(s, b.device); err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func (b *Bindings) needZeroing(s *slot) error {
 	return nil
 }
 
-// keep hands sides to Close, unless it is too late for that.
+// keep lists sides for Close to free. It fails if the bindings are closed already.
 func (b *Bindings) keep(sides []*side) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -179,7 +179,7 @@ func (b *Bindings) keep(sides []*side) error {
 	return nil
 }
 
-// takeSides undoes every keep.
+// takeSides empties the list of sides to free, and returns it.
 func (b *Bindings) takeSides() []*side {
 	b.mu.Lock()
 	defer b.mu.Unlock()

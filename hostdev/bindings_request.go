@@ -189,7 +189,7 @@ func (b *Bindings) run(s *Stream, launch func(Launch) error) error {
 		r.uses[k].IgnoreDamage = true
 	}
 	for _, o := range b.slots {
-		if input := inside(&o.in.device); o.role&In != 0 && !input.Ref().Sound() {
+		if input := inside(&o.in.device); o.role&In != 0 && !input.Ref().Undamaged() {
 			var a mem.Access
 			input.Access(&a, mem.Read, nil)
 			if err := input.Ref().CheckDamage(&a); err != nil {
@@ -254,7 +254,7 @@ func (r Request) transfer(s *Stream, options []Option, direction driver.Directio
 		return failed(op, err)
 	}
 	b.gather(role)
-	done, culprit, err := s.copyAll(ctx, direction, b.pairs)
+	done, failedPair, err := s.copyAll(ctx, direction, b.pairs)
 	err = tensor.Interrupted(err, done.wrote)
 	queued := err == nil
 	if queued && wait {
@@ -267,8 +267,8 @@ func (r Request) transfer(s *Stream, options []Option, direction driver.Directio
 			o.downloadFailed = true
 		}
 	}
-	if err != nil && culprit >= 0 {
-		err = fmt.Errorf("%q: %w", b.moving[culprit].name, err)
+	if err != nil && failedPair >= 0 {
+		err = fmt.Errorf("%q: %w", b.moving[failedPair].name, err)
 	}
 	return failed(op, err)
 }

@@ -185,14 +185,14 @@ func zeroOnHost(ctx context.Context, t *tensor.Value) error {
 		return err
 	}
 	clear(t.Ref().Bytes()[t.Layout().Offset():][:t.Size()])
-	t.Settle(nil, nil)
+	t.RecordOverwrite(nil, nil)
 	return nil
 }
 
 // forgetDamage ends the damage that an earlier request's failed copy left in memory whose contents no longer matter.
 func forgetDamage(t *view.Tensor) {
-	if v := inside(t); !v.Ref().Sound() && v.Ref().Hold() == nil {
-		v.Settle(nil, nil)
+	if v := inside(t); !v.Ref().Undamaged() && v.Ref().Hold() == nil {
+		v.RecordOverwrite(nil, nil)
 		v.Ref().Drop()
 	}
 }

@@ -35,7 +35,7 @@ func (s *Stream) copyPlanned(direction driver.Direction, dst *tensor.Value, src 
 	if err == nil || done.wrote {
 		var room tensor.Value
 		written, part := c.checked.Written(&c.dst.Value, &room)
-		written.Settle(err, &part)
+		written.RecordOverwrite(err, &part)
 	}
 	return done, err
 }
@@ -119,7 +119,7 @@ func (c *copying) locatePeers() error {
 
 // checkSource fails if the copy would read damaged elements.
 func (c *copying) checkSource() error {
-	if c.checked.Empty() || c.src.Ref().Sound() {
+	if c.checked.Empty() || c.src.Ref().Undamaged() {
 		return nil
 	}
 	var a mem.Access

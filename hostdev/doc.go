@@ -20,8 +20,9 @@
 // A program that uses only checked calls behaves as if each transfer had finished at its call. Conflicting transfers are
 // ordered across streams, host access waits for them, and freed memory is not touched by its next owner until they end. Work that
 // shares no element, or only reads, never waits. An Async call may wait only when it stages, and has then finished with the host's
-// memory when it returns; when it must check values before it converts them; or when it makes a download's tail: see
-// [DownloadAsync]. [view.WithContext] ends any of these waits.
+// memory when it returns; when it must check values before it converts them; when it makes a download's tail (see
+// [DownloadAsync]); or until the kernels have loaded, unless [Device.LoadKernels] has come first. [view.WithContext] ends any of
+// these waits.
 //
 // # Failure
 //

@@ -67,7 +67,7 @@ func (s *Stream) fill(ctx context.Context, dst *tensor.Value, value *element) (d
 		done, err = j.fill(&t, value[:t.To.Bits()/8])
 	}
 	if done.wrote {
-		dst.Settle(err, nil)
+		dst.RecordOverwrite(err, nil)
 	}
 	return done, err
 }

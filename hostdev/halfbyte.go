@@ -45,7 +45,8 @@ func (j *job) fetchAll(to *operand, t *plan.Task) error {
 	return err
 }
 
-// mergeOnHost overwrites a destination as for runKeepingHalfByte. write gets its bytes on the host, with the last as it is now.
+// mergeOnHost overwrites a 4-bit destination on a device that shares its last byte. It downloads that byte into a host buffer of the
+// destination's size, lets write set the elements there, and uploads the buffer.
 func (j *job) mergeOnHost(write func(bytes *operand) error) (outcome, error) {
 	first, size := j.dst.Layout().Offset()/2, j.dst.Size()
 	bytes := hostBytes(make([]byte, size))

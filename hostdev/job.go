@@ -53,7 +53,7 @@ type outcome struct {
 	last  mem.Fence // after the work that is still to arrive
 }
 
-// add counts in the outcome of a later step, and passes on its error.
+// add merges the outcome of a later step into o, and passes on its error.
 func (o *outcome) add(step outcome, err error) error {
 	if o.wrote = o.wrote || step.wrote; step.last.Timeline != nil {
 		o.last = step.last

@@ -45,7 +45,7 @@ func (s *Stream) copyLinear(ctx context.Context, direction driver.Direction, dst
 	c := linearCopy(direction, uses[0].Lo, uses[1].Lo, int(uses[0].Hi-uses[0].Lo))
 	done, err := s.submit(ctx, uses[:], func(o op) error { return o.copyBox(&c) })
 	if done.wrote {
-		dst.Settle(err, nil)
+		dst.RecordOverwrite(err, nil)
 	}
 	dst.Ref().Drop()
 	src.Ref().Drop()
@@ -63,7 +63,7 @@ type pair struct {
 // where the driver has batches. The others go one by one, first.
 //
 // Every pair is checked before any is queued. With an error comes the index of the pair that caused it, or -1.
-func (s *Stream) copyAll(ctx context.Context, direction driver.Direction, pairs []pair) (done outcome, culprit int, err error) {
+func (s *Stream) copyAll(ctx context.Context, direction driver.Direction, pairs []pair) (done outcome, failedPair int, err error) {
 	options, held, linear := tensor.OptionsWith(ctx), 0, 0
 	defer func() {
 		for k := range pairs[:held] {
@@ -126,7 +126,7 @@ func (s *Stream) copyAllLinear(ctx context.Context, direction driver.Direction, 
 	})
 	for k := range pairs {
 		if done.wrote && pairs[k].linear {
-			pairs[k].dst.Settle(err, nil)
+			pairs[k].dst.RecordOverwrite(err, nil)
 		}
 	}
 	return done, err

@@ -7,6 +7,9 @@ import (
 	"github.com/tensormem/tensormem/internal/plan"
 )
 
+// The routes take a "normal task": a plan.Task after Normalize, whose loops are merged and in the destination's order. The "engine"
+// is the GPU's copy engine, which does the driver's linear, 2D and 3D copies. A "repeat" is a loop whose source stride is 0.
+
 // way is how a copy goes. One file runs each.
 type way uint8
 
@@ -87,7 +90,7 @@ func routeOnDevices(t *plan.Task, f facts) route {
 	if f.kernels && !f.peerDst && repeatAxis(t) >= 0 {
 		return route{way: viaDevice}
 	}
-	if !f.peerDst { // the engine doubles a repeat in a few calls
+	if !f.peerDst { // a repeat takes few calls, since each doubles what the destination has
 		whole = measure(new(withoutRepeats(t)), f)
 	}
 	from, to := measureSource(t, f), measureDestination(t, f)
@@ -98,7 +101,7 @@ func routeOnDevices(t *plan.Task, f facts) route {
 		}
 		return route{way: viaHost}
 	}
-	// Only the engine reaches another device. A temporary helps if it is the near side that breaks the copy up.
+	// Only the engine reaches another device. A temporary helps if the layout on this device is what makes the calls many or narrow.
 	far := from
 	if f.peerDst {
 		far = to
@@ -146,7 +149,7 @@ func routeOverBus(t *plan.Task, f facts) route {
 	return r
 }
 
-// worthPacking compares the driver calls for pinned memory as it is with those for it packed.
+// worthPacking reports whether packing pinned memory on the CPU saves the engine many narrow rows, or many small calls.
 func worthPacking(direct, packed pieces) bool {
 	return direct.narrow() && direct.width < packed.width || direct.calls > packed.calls && direct.size() < worthCall
 }

@@ -23,7 +23,7 @@ func (p pieces) suitsEngine(f facts) bool {
 	return !p.narrow() && (p.calls == 1 || p.size() >= large || p.batched(f) && p.width >= batchRow)
 }
 
-// measure describes a normal task that converts nothing. Runs of picked indices count as if they had one length.
+// measure returns the engine's calls for a normal task that converts nothing. Runs of picked indices count as if they had one length.
 func measure(t *plan.Task, f facts) pieces {
 	run, runs := *t, 1
 	if t.Picks() {
@@ -80,7 +80,7 @@ func boxesOf(b *plan.Boxes, t *plan.Task, limits plan.Limits) {
 	t.Plan.Boxes(b, t.To.Bits()/8, limits)
 }
 
-// repeatAxis returns the outermost loop along which the source stands still, or -1.
+// repeatAxis returns the outermost loop whose source stride is 0, as in a broadcast, or -1.
 func repeatAxis(t *plan.Task) int {
 	for k, a := range t.Plan.Axes[:t.Plan.Rank] {
 		if a.Src == 0 && a.Len > 1 {
@@ -90,7 +90,7 @@ func repeatAxis(t *plan.Task) int {
 	return -1
 }
 
-// withoutRepeats returns t with one step of each such loop, in normal form.
+// withoutRepeats returns t with only the first step of each loop whose source stride is 0, in normal form.
 func withoutRepeats(t *plan.Task) plan.Task {
 	once := *t
 	for k := repeatAxis(&once); k >= 0; k = repeatAxis(&once) {

@@ -107,7 +107,7 @@ func (r *run) launch(s *Stream, launch func(Launch) error) error {
 		return own
 	}
 	for k := range r.uses {
-		if err == nil && r.uses[k].Mode == mem.Overwrite && !r.refs[k].Sound() {
+		if err == nil && r.uses[k].Mode == mem.Overwrite && !r.refs[k].Undamaged() {
 			r.refs[k].Overwritten(&r.uses[k], nil)
 		}
 	}

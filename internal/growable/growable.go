@@ -141,7 +141,7 @@ func (b *Buffer) grow(ctx context.Context, size int, waitForRoom bool) error {
 			b.dirty = 0
 		}
 	}
-	if !b.whole.Sound() {
+	if !b.whole.Undamaged() {
 		var a mem.Access
 		a.SetDense(&b.whole, b.size, size, mem.Overwrite)
 		b.whole.Overwritten(&a, nil)

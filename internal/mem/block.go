@@ -63,9 +63,9 @@ type Block struct {
 
 	sites atomic.Pointer[sites]
 
-	// sole is set while the ledger has nothing but one stream's queued work, and is that stream's timeline. Its next transfer can
+	// onlyStream is set while the ledger has nothing but one stream's queued work, and is that stream's timeline. Its next transfer can
 	// conflict with nothing, and so skips the lock.
-	sole atomic.Pointer[Timeline]
+	onlyStream atomic.Pointer[Timeline]
 
 	// shared is the block whose ledger this one uses in place of its own: see Ref.Alias.
 	shared atomic.Pointer[Block]

@@ -105,10 +105,10 @@ func (a *Access) covers(b *box) bool {
 	return a.indices == nil && a.Lo == b.Lo && a.Hi == b.Hi && slices.Equal(a.axes[:a.rank], b.axes[:b.rank])
 }
 
-// Sound is a quick test, with no lock, that r has no damage. After false it may still have none.
-func (r *Ref) Sound() bool {
+// Undamaged is a quick test, with no lock, that r has no damage. False means only that the ledger must be asked.
+func (r *Ref) Undamaged() bool {
 	b := r.Ledger()
-	return (b == nil || b.state.Load()&busy == 0 || b.sole.Load() != nil) && !r.isPinnedInPlace()
+	return (b == nil || b.state.Load()&busy == 0 || b.onlyStream.Load() != nil) && !r.isPinnedInPlace()
 }
 
 // Overwritten records how an overwrite of a's bytes in r ended. With no cause it lifts their damage. With one, the copy failed

@@ -64,7 +64,7 @@ func (a *Access) Conflicts(own *Timeline, fences []Fence) ([]Fence, error) {
 }
 
 func (b *Block) conflicts(a *Access, own *Timeline, fences []Fence) ([]Fence, error) {
-	if b == nil || a.Empty() || b.state.Load()&busy == 0 || own != nil && b.sole.Load() == own {
+	if b == nil || a.Empty() || b.state.Load()&busy == 0 || own != nil && b.onlyStream.Load() == own {
 		return fences, nil
 	}
 	b.mu.Lock()
@@ -190,15 +190,15 @@ func (b *Block) launchBy(t *Timeline, id uint64) int {
 	return -1
 }
 
-// updateFastPaths keeps sole and the busy bit true to the ledger after a change. b is locked.
+// updateFastPaths keeps onlyStream and the busy bit true to the ledger after a change. b is locked.
 func (b *Block) updateFastPaths() {
-	var sole *Timeline
+	var onlyStream *Timeline
 	onlyUses := len(b.damage.byStart) == 0 && len(b.launches) == 0
 	if onlyUses && len(b.uses) == 1 {
-		sole = b.uses[0].timeline
+		onlyStream = b.uses[0].timeline
 	}
-	if b.sole.Load() != sole {
-		b.sole.Store(sole)
+	if b.onlyStream.Load() != onlyStream {
+		b.onlyStream.Store(onlyStream)
 	}
 	if onlyUses && len(b.uses) == 0 {
 		b.state.And(^uint64(busy))

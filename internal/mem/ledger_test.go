@@ -229,5 +229,5 @@ func TestAnAccessLooksOnlyAtTheDamageNearIt(t *testing.T) {
 		r.Overwritten(piece(k, Overwrite), nil)
 		require.NoError(t, r.CheckDamage(dense(&r, 0, (k+1)*size, Read)))
 	}
-	require.True(t, r.Sound())
+	require.True(t, r.Undamaged())
 }

@@ -61,7 +61,7 @@ func (c *Checked) copyHeld(ctx context.Context, dst, src *Value) error {
 	if err == nil {
 		err = c.MakeTail(dst)
 	}
-	written.Settle(err, &part)
+	written.RecordOverwrite(err, &part)
 	return Interrupted(err, true)
 }
 
@@ -105,7 +105,7 @@ func CopySmall(dst, src *Value) (done bool, err error) {
 	}
 	if done = src.ref.Hold() == nil; done {
 		if err = dst.slide(dst.layout.Offset(), src, src.layout.Offset(), n); err != nil {
-			dst.Settle(err, nil)
+			dst.RecordOverwrite(err, nil)
 			err = Interrupted(err, true)
 		}
 		src.ref.Drop()

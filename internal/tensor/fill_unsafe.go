@@ -56,7 +56,7 @@ func (t *Value) overwrite(ctx context.Context, write func() error) error {
 		return Interrupted(err, false)
 	}
 	err := write()
-	t.Settle(err, nil)
+	t.RecordOverwrite(err, nil)
 	return Interrupted(err, true)
 }
 

@@ -75,7 +75,7 @@ func (t *Value) awaitElement(offset int, mode mem.Mode) error {
 	var a mem.Access
 	a.SetDense(&t.ref, offset, offset+t.bytes(1), mode)
 	err := t.await(context.Background(), &a)
-	if err == nil && mode == mem.Overwrite && !t.ref.Sound() {
+	if err == nil && mode == mem.Overwrite && !t.ref.Undamaged() {
 		if err = t.ref.Hold(); err == nil {
 			t.ref.Overwritten(&a, nil)
 			t.ref.Drop()
@@ -84,15 +84,15 @@ func (t *Value) awaitElement(offset int, mode mem.Mode) error {
 	return err
 }
 
-// Settle records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success ends its
+// RecordOverwrite records the outcome of overwriting t, which the caller holds: a failure part way damages it, and success ends its
 // damage. part is as for Access.
-func (t *Value) Settle(err error, part *mem.Part) {
-	if err != nil || !t.ref.Sound() {
-		t.settle(err, part)
+func (t *Value) RecordOverwrite(err error, part *mem.Part) {
+	if err != nil || !t.ref.Undamaged() {
+		t.recordOverwrite(err, part)
 	}
 }
 
-func (t *Value) settle(err error, part *mem.Part) {
+func (t *Value) recordOverwrite(err error, part *mem.Part) {
 	var a mem.Access
 	t.Access(&a, mem.Overwrite, part)
 	t.ref.Overwritten(&a, err)

@@ -43,7 +43,7 @@ func CopyRagged[T dtype.Element](ctx context.Context, dst, mask *Value, rows [][
 		return err
 	}
 	err = layMask(mask, rows, left)
-	mask.Settle(err, nil)
+	mask.RecordOverwrite(err, nil)
 	return Interrupted(err, true)
 }
 
