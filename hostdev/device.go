@@ -219,7 +219,8 @@ func (d *Device) forget(c io.Closer) {
 }
 
 // Close closes the streams, arenas, bindings and pinnings that were made from the device, which waits for their transfers and
-// makes their views stale, and then the device. Closing again does nothing, so deferred calls are safe in any order.
+// makes their views stale, and then the device. Closing again does nothing, so deferred calls are safe in any order. It is
+// refused inside a [Stream.Run] on the device.
 func (d *Device) Close() error {
 	if d.check() != nil {
 		return nil
@@ -239,11 +240,14 @@ func (d *Device) Close() error {
 	// Streams go first: once they have drained, no memory waits for them.
 	var errs []error
 	newestFirst := slices.SortedFunc(maps.Keys(made), func(a, b io.Closer) int { return cmp.Compare(made[b], made[a]) })
-	for _, streams := range []bool{true, false} {
-		for _, c := range newestFirst {
-			if _, isStream := c.(*Stream); isStream == streams {
-				errs = append(errs, c.Close())
-			}
+	for _, c := range newestFirst {
+		if s, isStream := c.(*Stream); isStream {
+			errs = append(errs, s.close())
+		}
+	}
+	for _, c := range newestFirst {
+		if _, isStream := c.(*Stream); !isStream {
+			errs = append(errs, c.Close())
 		}
 	}
 	return errors.Join(append(errs, failed("close", errors.Join(d.filler.queue.Close(), d.closeKernels(), d.closeMemory(), d.streams.Close())))...)

@@ -130,7 +130,7 @@ func (s *Stream) Sync(ctx context.Context) error {
 	return failed("sync", err)
 }
 
-// Close waits for the stream's work and destroys it. Closing again does nothing.
+// Close waits for the stream's work and destroys it. Closing again does nothing. It is refused inside the stream's [Stream.Run].
 func (s *Stream) Close() error {
 	if s.check() != nil {
 		return nil
@@ -138,6 +138,10 @@ func (s *Stream) Close() error {
 	if err := s.queue.CheckClose(); err != nil {
 		return failed("close stream", err)
 	}
+	return s.close()
+}
+
+func (s *Stream) close() error {
 	err := s.queue.Close()
 	s.device.forget(s)
 	return failed("close stream", err)
