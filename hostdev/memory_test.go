@@ -10,6 +10,7 @@ import (
 
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/race"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/pinned"
 	"github.com/tensormem/tensormem/view"
@@ -157,6 +158,9 @@ func TestStreamMemoryIsSafeOnEveryStream(t *testing.T) {
 }
 
 func TestAllocatingFromAStreamMakesNoGarbage(t *testing.T) {
+	if race.Enabled {
+		t.Skip("race builds keep a goroutine for each transfer")
+	}
 	t.Setenv("TENSORMEM_DEBUG", "")
 	devtest.On(t, devtest.Emulated, func(t *testing.T, r *devtest.Rig) {
 		pass := func() {

@@ -104,7 +104,7 @@ func newGauges(r *devtest.Rig) []*gauge {
 			return (r.Host.Stats().Reserved + r.Pin.Stats().Reserved + r.Dev.Stats().Reserved + r.Dev.StagingStats().Reserved) >> 10
 		}},
 		{name: "mappings", slack: 8, read: func() int64 { return osmem.Count().Mappings }},
-		// A stream keeps as many events as it has ever had transfers queued, which is up to the scheduler.
+		// A stream keeps as many events as it has had transfers queued since the last Trim, which is up to the scheduler.
 		{name: "events", slack: 16 * goroutines, read: func() int64 { return r.Counters().Events }},
 		{name: "goroutines", slack: goroutineSlack, read: func() int64 { return int64(runtime.NumGoroutine()) }},
 		{name: "Go heap KiB", slack: 16 << 10, read: func() int64 {
