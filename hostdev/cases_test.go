@@ -232,7 +232,7 @@ func TestMistakesAreErrorsAndChangeNothing(t *testing.T) {
 			{hostdev.Upload(r.S, ints, h), view.ErrDType, "destination int32, source float32"},
 			{hostdev.Copy(r.S, d, ints), view.ErrDType, "hostdev: copy: "},
 			{hostdev.Download(r.S, h, complexes, hostdev.Convert), view.ErrDType, "hostdev: download: "},
-			{hostdev.Upload(r.S, d, h, view.WithContext(*new(context.Context))), view.ErrInvalid, "context is nil"},
+			{hostdev.Upload(r.S, d, h, view.WithContext(context.Context(nil))), view.ErrInvalid, "context is nil"},
 			{hostdev.Upload(nil, d, h), view.ErrInvalid, "nil"},
 			{hostdev.ZeroAsync(nil, d), view.ErrInvalid, "nil"},
 			{r.S.Run(nil, nil, nil), view.ErrInvalid, "nil"},

@@ -28,9 +28,6 @@ func randomDType(p model.Pick, suits func(dtype.DType) bool) dtype.DType {
 	return model.One(p, suitable...)
 }
 
-func anyDType(dtype.DType) bool      { return true }
-func wholeBytes(dt dtype.DType) bool { return !dt.IsPacked() }
-
 // randomDims gives a shape, which for the 4-bit types ends in an even length. Most are small. A long axis is where the
 // choice between many rows, many calls and packing is made, and two long ones where tiles and wide words come in.
 func randomDims(p model.Pick, packed bool) []int {

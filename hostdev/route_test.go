@@ -186,7 +186,7 @@ func TestEverydayTransfersTakeTheirRoutes(t *testing.T) {
 
 func TestFailedLoadFallsBackInTheSameCall(t *testing.T) {
 	reasons := map[devtest.Platform]string{devtest.Refusing: "JIT_COMPILER_NOT_FOUND", devtest.Faulty: "self-check of tensormem_copy4"}
-	devtest.EachPlatform(t, func(t *testing.T, r *devtest.Rig) {
+	devtest.EachPlatform(t, func(_ *testing.T, r *devtest.Rig) {
 		for _, c := range routeCases() {
 			r.Fresh(c.name, func(t *testing.T, r *devtest.Rig) {
 				c.trial.check(t, r, rand.New(rand.NewPCG(1, 1)))

@@ -29,7 +29,7 @@ type busyServer struct {
 type echoRequest func(b *busyServer, up, down *hostdev.Stream, values []int32, ctx hostdev.Option) ([]int32, error)
 
 var echoRequests = []echoRequest{
-	func(b *busyServer, up, down *hostdev.Stream, values []int32, ctx hostdev.Option) ([]int32, error) {
+	func(_ *busyServer, up, down *hostdev.Stream, values []int32, ctx hostdev.Option) ([]int32, error) {
 		wide, err := hostdev.To[int64](up, up, view.Must(view.Of(values, -1)), hostdev.Convert, ctx)
 		if err != nil {
 			return nil, err
@@ -52,7 +52,7 @@ var echoRequests = []echoRequest{
 		}
 		return got[len(values):], errors.Join(err, d.Free(), unpin())
 	},
-	func(b *busyServer, up, down *hostdev.Stream, values []int32, ctx hostdev.Option) ([]int32, error) {
+	func(_ *busyServer, up, down *hostdev.Stream, values []int32, ctx hostdev.Option) ([]int32, error) {
 		got := make([]int32, len(values))
 		uses := []hostdev.Access{hostdev.Use(values, hostdev.Read), hostdev.Use(got, hostdev.Discard)}
 		return got, hostdev.WriteBack(up, uses, func(d []view.Tensor) error {

@@ -107,7 +107,7 @@ func costOf(r *devtest.Rig, work func()) (c cost) {
 }
 
 // check makes the transfer, and compares the buffers and the cost with the model.
-func (c trial) check(t *testing.T, r *devtest.Rig, rng *rand.Rand) cost {
+func (c trial) check(t *testing.T, r *devtest.Rig, rng *rand.Rand) {
 	t.Helper()
 	p := c.prepare(t, r, rng)
 	var err error
@@ -116,7 +116,6 @@ func (c trial) check(t *testing.T, r *devtest.Rig, rng *rand.Rand) cost {
 	if !p.refused {
 		c.checkCost(t, r, spent)
 	}
-	return spent
 }
 
 // checkCost holds a transfer to its exact extent, and where there are kernels to the narrower dtype and to three driver calls.

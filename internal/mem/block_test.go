@@ -36,8 +36,8 @@ func TestCloseWaitsForCallsAndWorkButNotForOutsiders(t *testing.T) {
 	go func() { closed <- r.Close() }()
 	require.Eventually(t, child.Stale, time.Minute, time.Millisecond)
 	select {
-	case <-closed:
-		t.Fatal("Close returned under a running call")
+	case err := <-closed:
+		t.Fatalf("Close returned under a running call, with %v", err)
 	case <-time.After(5 * time.Millisecond):
 	}
 	child.Drop()
