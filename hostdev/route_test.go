@@ -8,6 +8,7 @@ import (
 	"github.com/tensormem/tensormem/arena"
 	"github.com/tensormem/tensormem/dtype"
 	"github.com/tensormem/tensormem/hostdev"
+	"github.com/tensormem/tensormem/internal/driver"
 	"github.com/tensormem/tensormem/internal/driver/emulated"
 	"github.com/tensormem/tensormem/internal/testing/devtest"
 	"github.com/tensormem/tensormem/internal/testing/model"
@@ -185,6 +186,7 @@ func TestEverydayTransfersTakeTheirRoutes(t *testing.T) {
 }
 
 func TestFailedLoadFallsBackInTheSameCall(t *testing.T) {
+	t.Setenv(driver.KernelsVariable, "on") // or else no load would be tried
 	reasons := map[devtest.Platform]string{devtest.Refusing: "JIT_COMPILER_NOT_FOUND", devtest.Faulty: "self-check of tensormem_copy4"}
 	devtest.EachPlatform(t, func(_ *testing.T, r *devtest.Rig) {
 		for _, c := range routeCases() {

@@ -148,7 +148,11 @@ func (c trial) checkCost(t *testing.T, r *devtest.Rig, spent cost) {
 		}
 	}
 	if c.tail == view.PadValue && c.affine != nil && c.dstIn == inDevice {
-		most += max(len(c.affine.scale), len(c.affine.offset)) * c.to.Bits() * len(c.dst.Dims) // each channel's value, for each box
+		boxes := len(c.dst.Dims)
+		if c.pick != nil && !r.HasKernels() { // the engine takes each run of indices by itself
+			boxes *= max(len(c.pick.to), len(c.pick.from))
+		}
+		most += max(len(c.affine.scale), len(c.affine.offset)) * c.to.Bits() * boxes // each channel's value, for each box
 	}
 	switch {
 	case c.fill:
