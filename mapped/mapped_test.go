@@ -142,9 +142,6 @@ func TestChangedFileIsNeverRead(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if name == "cut by whole pages" && os.Getenv("TENSORMEM_TEST_EXEC") != "" {
-				t.Skip("qemu reports a bus error with no address, which Go takes for a nil pointer")
-			}
 			devtest.Each(t, func(t *testing.T, r *devtest.Rig) {
 				f, path := mapBytes(t, pattern(size))
 				w := view.Must(view.As[uint8](view.Must(f.Tensor(0, dtype.U8, size))))

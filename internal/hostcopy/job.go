@@ -96,21 +96,25 @@ func copySmall(dst, src *byte, a *plan.Axis, size int) (err error) {
 
 // catch restores the goroutine's setting, and turns a fault at an address into an error. Other panics go on.
 func catch(panicOnFault bool, err *error) {
-	const causes = "the memory is unmapped or protected, or its file was truncated"
 	debug.SetPanicOnFault(panicOnFault)
-	switch r := recover().(type) {
-	case nil:
+	if recovered := recover(); recovered != nil {
+		*err = Fault(recovered)
+	}
+}
+
+// Fault returns the error for a recovered memory fault, and panics again with anything else.
+func Fault(recovered any) error {
+	const causes = "the memory is unmapped or protected, or its file was truncated"
+	switch r := recovered.(type) {
 	case interface{ Addr() uintptr }:
-		*err = fmt.Errorf("%w at address %#x: %s", ErrFault, r.Addr(), causes)
+		return fmt.Errorf("%w at address %#x: %s", ErrFault, r.Addr(), causes)
 	case runtime.Error:
 		// The runtime gives no address for a fault in the first page, which is where emulators report a bus error.
-		if !strings.Contains(r.Error(), "invalid memory address") {
-			panic(r)
+		if strings.Contains(r.Error(), "invalid memory address") {
+			return fmt.Errorf("%w: %s", ErrFault, causes)
 		}
-		*err = fmt.Errorf("%w: %s", ErrFault, causes)
-	default:
-		panic(r)
 	}
+	panic(recovered)
 }
 
 // reportAccesses tells the race detector what the job touches. The detector cannot see into assembly, and is turned off in the

@@ -76,6 +76,8 @@ func vectorLevels() []*level {
 	// The other routines wait for the caches, and gain nothing from wider vectors.
 	avx512 := avx2
 	avx512.name = "avx512"
+	avx512.conversions[dtype.F16][dtype.F32] = linear{f32ToF16AVX512, f32ToF16StreamedAVX512, 2 * line}
+	avx512.conversions[dtype.F32][dtype.F16] = linear{f16ToF32AVX512, f16ToF32StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.BF16][dtype.F32] = linear{f32ToBF16AVX512, f32ToBF16StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F8E4M3][dtype.F32] = linear{f32ToE4M3AVX512, f32ToE4M3StreamedAVX512, 2 * line}
 	avx512.conversions[dtype.F8E5M2][dtype.F32] = linear{f32ToE5M2AVX512, f32ToE5M2StreamedAVX512, 2 * line}

@@ -76,8 +76,10 @@ func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 	var s scratch
 	tile := s.start()
 	rows, minRows := line/size, lane/size
-	// The hardware prefetcher misses streams this short, so each tile prefetches its share of the next band.
-	shortStreams := col.Src == row.Len*size && col.Src <= longRow
+	// Hardware prefetchers miss short streams, and some follow fewer than a band has. So where the next band is one run of
+	// the source that the second-level cache has room for, each tile prefetches its share of it.
+	const prefetchable = 512 << 10 // bytes
+	prefetchBand := col.Src == row.Len*size && band*row.Len <= prefetchable
 	for {
 		width := min(band, ((col.Len-c)*size-skew)&^(line-1))
 		if width == 0 {
@@ -86,7 +88,7 @@ func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 		for r := 0; r < row.Len; r += rows {
 			r = min(r, row.Len-minRows)
 			n := min(rows, row.Len-r)
-			if shortStreams {
+			if prefetchBand {
 				prefetch(src, (c+(width+skew)/size)*col.Src+r*width, width/size)
 			}
 			routine(tile, at(src, r*size+c*col.Src), width+skew, col.Src, n, width+skew)

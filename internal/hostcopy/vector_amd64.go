@@ -106,18 +106,6 @@ func prefetch(src *byte, offset int, lines int)
 func storeFence()
 
 //go:noescape
-func f32ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f32ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f16ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
-func f16ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
-
-//go:noescape
 func bf16ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
@@ -184,6 +172,18 @@ func f32TruncatedToU8AVX2(dst *byte, src *byte, blocks int, stride int, masks *b
 func f32TruncatedToU8StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
+func f32ToF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToF16StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f16ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f16ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
 func f32ToBF16AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
@@ -212,6 +212,18 @@ func e5m2ToF32AVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func e5m2ToF32StreamedAVX2(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToF16AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f32ToF16StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f16ToF32AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
+
+//go:noescape
+func f16ToF32StreamedAVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)
 
 //go:noescape
 func f32ToBF16AVX512(dst *byte, src *byte, blocks int, stride int, masks *byte)

@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -23,12 +24,7 @@ func trap() (was bool) { return debug.SetPanicOnFault(true) }
 func (t *Value) catch(was bool, err *error) {
 	debug.SetPanicOnFault(was)
 	if cause := recover(); cause != nil {
-		if _, fault := cause.(interface{ Addr() uintptr }); !fault {
-			panic(cause)
-		}
-		if *err = t.ref.Check(); *err == nil {
-			*err = hostcopy.ErrFault
-		}
+		*err = cmp.Or(t.ref.Check(), hostcopy.Fault(cause))
 	}
 }
 

@@ -16,8 +16,6 @@ type float8 struct{ fraction, bias, largest, nan uint32 }
 
 func conversions() {
 	e4m3, e5m2 := float8{3, 7, 0x7E, 0x7F}, float8{2, 15, 0x7B, 0x7E}
-	conversion("f32ToF16", avx2, 2, 4, narrowF16)
-	conversion("f16ToF32", avx2, 4, 2, widenF16)
 	conversion("bf16ToF32", avx2, 4, 2, widenBF16)
 	conversion("u8ToF32", avx2, 4, 1, widenU8)
 	conversion("i64ToI32", avx2, 4, 8, narrowI64)
@@ -31,6 +29,8 @@ func conversions() {
 		conversion(name+"U8", avx2, 1, 4, toBytes(round, build.VPACKUSWB))
 	}
 	for _, w := range []width{avx2, avx512} {
+		conversion("f32ToF16", w, 2, 4, narrowF16)
+		conversion("f16ToF32", w, 4, 2, widenF16)
 		conversion("f32ToBF16", w, 2, 4, narrowBF16)
 		conversion("f32ToE4M3", w, 1, 4, e4m3.narrow)
 		conversion("f32ToE5M2", w, 1, 4, e5m2.narrow)
@@ -66,8 +66,12 @@ func (w width) unweave(n int) func(reg.VecVirtual) reg.VecVirtual {
 func narrowF16(w width) func(operand.Mem) reg.VecVirtual {
 	const nearestEven = operand.U8(0)
 	return func(m operand.Mem) reg.VecVirtual {
-		lo := lane.do(build.VCVTPS2PH, nearestEven, w.load(m))
-		return join(lo, lane.do(build.VCVTPS2PH, nearestEven, w.load(m.Offset(int(w)))))
+		lo := (w / 2).do(build.VCVTPS2PH, nearestEven, w.load(m))
+		hi := (w / 2).do(build.VCVTPS2PH, nearestEven, w.load(m.Offset(int(w))))
+		if w == avx512 {
+			return w.do(build.VINSERTI64X4, operand.U8(1), hi, lo.AsZ())
+		}
+		return join(lo, hi)
 	}
 }
 

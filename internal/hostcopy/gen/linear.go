@@ -48,8 +48,9 @@ func (b block) prefetch(plane operand.Mem) {
 }
 
 // prefetchDst asks early for size bytes of a cached destination, whose stores would fetch their lines one at a time.
+// A store of a whole line is left alone: on AMD's Zen 5 the prefetch costs it a third of its rate.
 func (b block) prefetchDst(size int) {
-	for i := 0; i < size && !b.streamed; i += line {
+	for i := 0; i < size && !b.streamed && b.width < line; i += line {
 		build.PREFETCHT0(at(b.dst).Offset(lookahead/4 + i))
 	}
 }
