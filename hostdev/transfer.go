@@ -53,6 +53,11 @@ func CopyAsync[D view.Operand, S view.Source](s *Stream, dst D, src S, options .
 var directions = [...]string{driver.HostToDevice: "upload", driver.DeviceToHost: "download", driver.DeviceToDevice: "copy"}
 
 func transfer[D view.Operand, S view.Source](s *Stream, direction driver.Direction, dst *D, src *S, options []Option, wait bool) error {
+	if to, from := insideOperand(dst), insideOperand(src); to != nil && from != nil && len(options) == 0 &&
+		s.check() == nil && s.holdLinear(direction, to, from) {
+		done, err := s.copyLinear(context.Background(), direction, to, from)
+		return failed(directions[direction], conclude(context.Background(), done, err, wait))
+	}
 	to := (*dst).Tensor() // two statements, since one assignment would copy each value once more
 	from := (*src).Padded()
 	return failed(directions[direction], s.transfer(direction, inside(&to), (*tensor.Padded)(&from), options, wait))
@@ -64,10 +69,15 @@ func (s *Stream) transfer(direction driver.Direction, dst *tensor.Value, src *te
 		return err
 	}
 	done, err := s.copy(direction, dst, src, &o)
+	return conclude(o.Context(), done, err, wait)
+}
+
+// conclude returns the error of a transfer, after waiting for it if asked to.
+func conclude(ctx context.Context, done outcome, err error, wait bool) error {
 	if err != nil || !wait {
 		return tensor.Interrupted(err, done.wrote)
 	}
-	return awaitCopy(o.Context(), done.last)
+	return awaitCopy(ctx, done.last)
 }
 
 // awaitCopy waits for the last work of a copy that is wholly queued. If it cannot, the error says what becomes of the destination.
