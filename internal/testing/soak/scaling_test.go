@@ -19,26 +19,42 @@ import (
 // bar is how much the time per operation may grow with ten times as much to keep track of.
 const bar = 1.5
 
-// batch is the operations in one unit of work, at either scale.
-const batch = 10_000
-
 // The bytes of a view.Buffer, and about those of an arena's record of a block.
 const (
 	handleSize = 48
 	recordSize = 384
 )
 
-// workload returns a function that does one batch at a scale.
-type workload func(b *testing.B, scale int) (work func() error)
+// workload sets up n things to keep track of, and returns a function that does n operations on them.
+type workload func(b *testing.B, n int) (work func() error)
 
-// scaling times a batch at a scale and at ten times that, by turns, and fails above the bar. If there is a floor, it is the least
-// that any implementation does, and what it loses at the larger scale is the machine's doing and is allowed for.
+// tenTimes does ten runs of a workload at a scale, spread over so many instances of it.
+func tenTimes(b *testing.B, w workload, scale, instances int) measure.Case {
+	works := make([]func() error, instances)
+	for k := range works {
+		works[k] = w(b, scale)
+	}
+	return measure.Case{Run: measure.Repeat(func() (err error) {
+		for k := 0; k < 10 && err == nil; k++ {
+			err = works[k%instances]()
+		}
+		return err
+	})}
+}
+
+// scaling times operations at a scale and at ten times that, by turns, and fails above the bar. The larger scale also misses the
+// CPU's caches more, which is the machine's doing. If there is a floor, it is the least that any implementation does, and what it
+// loses is allowed for. Otherwise the smaller scale runs as ten instances, so that both touch as much memory.
 func scaling(b *testing.B, name string, scale int, ours, floor workload) {
 	b.Run(name, func(b *testing.B) {
+		batch, instances := float64(10*scale), 10
+		if floor != nil {
+			instances = 1
+		}
 		var cases []measure.Case
 		for _, w := range []workload{ours, floor} {
 			if w != nil {
-				cases = append(cases, measure.Case{Run: measure.Repeat(w(b, scale))}, measure.Case{Run: measure.Repeat(w(b, 10*scale))})
+				cases = append(cases, tenTimes(b, w, scale, instances), measure.Case{Run: measure.Repeat(w(b, 10*scale))})
 			}
 		}
 		results, err := measure.Effort{Rounds: 21, Turn: 40 * time.Millisecond}.Compare(cases...)
@@ -77,7 +93,7 @@ func twoLoads(_ *testing.B, n int) func() error {
 	}
 	k := 0
 	return func() error {
-		for range batch {
+		for range n {
 			k = (random.IntN(n) + int(handles[k].record.generation.Add(1)>>63)) % n
 		}
 		return nil
@@ -127,7 +143,7 @@ func churn(b *testing.B, n int, victim func() int) func() error {
 		require.NoError(b, replace(k%n))
 	}
 	return func() (err error) {
-		for k := 0; k < batch && err == nil; k++ {
+		for k := 0; k < n && err == nil; k++ {
 			err = replace(victim())
 		}
 		return err
@@ -147,14 +163,11 @@ func queue(b *testing.B, n int, source func(view.Allocator) func(k int) view.Vie
 		pairs[k] = [2]view.View[byte]{to(k), from(k)}
 	}
 	return func() (err error) {
-		for range batch / n {
-			release := s.Device().Emulator().Hold(s)
-			for k := 0; k < n && err == nil; k++ {
-				err = hostdev.UploadAsync(s, pairs[k][0], pairs[k][1])
-			}
-			release()
-			err = errors.Join(err, s.Sync(b.Context()))
+		release := s.Device().Emulator().Hold(s)
+		for k := 0; k < n && err == nil; k++ {
+			err = hostdev.UploadAsync(s, pairs[k][0], pairs[k][1])
 		}
-		return err
+		release()
+		return errors.Join(err, s.Sync(b.Context()))
 	}
 }
