@@ -80,7 +80,7 @@ func (r *rig) rewrite(block int) error {
 }
 
 func (r *rig) raceCached() error {
-	contenders := []contender{{"Open, Load and Close", r.load}, r.plainRead(false, 16, 2<<20)}
+	contenders := []contender{{"Open, Load and Close", r.load}, r.plainRead(false, 16, 2<<20), {"memory to memory, with no file", r.copyInMemory}}
 	if r.python != "" {
 		official, stop, err := r.startOfficial()
 		if err != nil {
@@ -94,9 +94,16 @@ func (r *rig) raceCached() error {
 		return nil
 	}, contenders...)
 	if err == nil && r.python != "" {
-		fmt.Printf("  %.2f times as fast as the official package\n", rates[0]/rates[2])
+		fmt.Printf("  %.2f times as fast as the official package\n", rates[0]/rates[3])
 	}
 	return err
+}
+
+// copyInMemory moves as many bytes as a load does, which is the most that the machine could give one.
+func (r *rig) copyInMemory() error {
+	half := int(r.size / 2)
+	first, second := view.Must(r.memory.Window(0, half)), view.Must(r.memory.Window(half, half))
+	return errors.Join(view.Copy(first, second), view.Copy(second, first))
 }
 
 // startOfficial starts Python, which loads the file once for each line that it is sent.
