@@ -11,7 +11,7 @@ import (
 const (
 	// Bytes of a piece. One that must be read from storage is smaller, so that its buffer stays in a core's cache.
 	cachedPiece = 2 << 20
-	coldPiece   = 512 << 10
+	coldPiece   = 1 << 20
 	// Each reader gets at least leastSpan bytes of the file. Fewer do not pay for a goroutine.
 	leastSpan = 256 << 10
 

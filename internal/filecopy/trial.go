@@ -19,7 +19,8 @@ type trial struct {
 // run copies size bytes by one of the two.
 func (t *trial) run(size int, copyBy func(pread bool) error) error {
 	if t.started.Load() >= trialWindows {
-		return copyBy(t.pread.Load() > t.mapping.Load())
+		// Timing one window flatters pread, whose writes are still in the CPU's cache when it returns.
+		return copyBy(t.pread.Load() > t.mapping.Load()*5/4)
 	}
 	best := &t.mapping
 	if t.started.Add(1)%2 == 0 {
