@@ -76,10 +76,11 @@ func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 	var s scratch
 	tile := s.start()
 	rows, minRows := line/size, lane/size
-	// Hardware prefetchers miss short streams, and some follow fewer than a band has. So where the next band is one run of
-	// the source that the second-level cache has room for, each tile prefetches its share of it.
+	// Hardware prefetchers miss short streams, and some follow fewer than a band has. So where the second-level cache has
+	// room for the next band, each tile prefetches its share of it, one stream after another.
 	const prefetchable = 512 << 10 // bytes
-	prefetchBand := col.Src == row.Len*size && band*row.Len <= prefetchable
+	stream := row.Len * size // bytes
+	prefetchBand := band*row.Len <= prefetchable && (col.Src == stream || stream >= band*rows)
 	for {
 		width := min(band, ((col.Len-c)*size-skew)&^(line-1))
 		if width == 0 {
@@ -89,7 +90,7 @@ func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 			r = min(r, row.Len-minRows)
 			n := min(rows, row.Len-r)
 			if prefetchBand {
-				prefetch(src, (c+(width+skew)/size)*col.Src+r*width, width/size)
+				prefetch(src, (c+(width+skew)/size+r*width/stream)*col.Src+r*width%stream, width/size)
 			}
 			routine(tile, at(src, r*size+c*col.Src), width+skew, col.Src, n, width+skew)
 			pl.streamRows(at(dst, r*row.Dst+c*size), tile, row.Dst, width+skew, n, width)
