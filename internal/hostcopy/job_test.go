@@ -94,7 +94,7 @@ func TestNoAllocation(t *testing.T) {
 				err = e
 			}
 		}
-		require.Zero(t, testing.AllocsPerRun(seeds(10), func() {
+		require.Zero(t, testing.AllocsPerRun(10, func() {
 			p := *whole
 			run(Run(pointer(dst), pointer(src), moving(4, &p)))
 			run(Check(pointer(src), task(dtype.U8, dtype.BF16, &p)))

@@ -79,7 +79,7 @@ func (pl *plane) transposeStreamed(routine planar, dst, src *byte) {
 	// Hardware prefetchers miss short streams, and some follow fewer than a band has. So where the second-level cache has
 	// room for the next band, each tile prefetches its share of it, one stream after another.
 	const prefetchable = 512 << 10 // bytes
-	stream := row.Len * size // bytes
+	stream := row.Len * size       // bytes
 	prefetchBand := band*row.Len <= prefetchable && (col.Src == stream || stream >= band*rows)
 	for {
 		width := min(band, ((col.Len-c)*size-skew)&^(line-1))
