@@ -13,6 +13,9 @@ import (
 // A wait first spins on its event, which answers soonest. Then it sleeps on a channel, where its context can end it. The
 // driver's waits cannot be cancelled and Go's timers are a millisecond late, so the sleepers are woken by one goroutine for
 // each queue, the retirer, which sleeps in the driver on their behalf.
+//
+// That wakes two threads in turn, which on an otherwise idle virtual machine can take 150 microseconds. So between spinning and
+// sleeping, one wait in the process at a time polls with short naps.
 const (
 	// spinTime is a few times what going to sleep and being woken cost.
 	spinTime = 100 * time.Microsecond
@@ -24,6 +27,9 @@ const (
 
 // spinners counts the goroutines that spin, in the whole process. They may take half of the processors.
 var spinners atomic.Int32
+
+// napping says that a goroutine is in pollWithNaps.
+var napping atomic.Bool
 
 // waiter is a sleeping goroutine.
 type waiter struct {
@@ -43,6 +49,9 @@ func (q *Queue) Wait(ctx context.Context, seq uint64) error {
 	done, err := q.query(seq, 1)
 	if !done && err == nil {
 		done, err = q.spin(ctx, seq)
+	}
+	if !done && err == nil {
+		done, err = q.pollWithNaps(ctx, seq)
 	}
 	switch {
 	case err != nil:
@@ -66,6 +75,22 @@ func (q *Queue) spin(ctx context.Context, seq uint64) (done bool, err error) {
 		if done, err = q.query(seq, spinQueries); done || err != nil {
 			break
 		}
+	}
+	return done, err
+}
+
+func (q *Queue) pollWithNaps(ctx context.Context, seq uint64) (done bool, err error) {
+	if !napping.CompareAndSwap(false, true) {
+		return false, nil
+	}
+	defer napping.Store(false)
+	for start := time.Now(); !done && err == nil && time.Since(start) < napTime; {
+		if err := ctx.Err(); err != nil {
+			return false, err
+		}
+		runtime.Gosched() // a nap keeps its processor from other goroutines
+		nap()
+		done, err = q.query(seq, 1)
 	}
 	return done, err
 }
