@@ -44,15 +44,11 @@ func (d *demo) run(files []string, stdout, _ io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	dev, why, err := d.device.openOrEmulate()
+	dev, err := d.device.openAndReport(stdout)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	if why != "" {
-		why = " (" + why + ")"
-	}
-	field(stdout, "Device", "%s%s", describe(dev.Info()), why)
 	for _, p := range pictures {
 		height, width := cropOf(p)
 		field(stdout, "Picture", "%s, %d x %d, in crops of %d x %d", p.name, p.width, p.height, width, height)

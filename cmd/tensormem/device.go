@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"runtime"
 	"strconv"
 	"strings"
@@ -46,6 +47,19 @@ func (c *deviceChoice) open() (*hostdev.Device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, emulatedHint)
 	}
+	return dev, nil
+}
+
+// openAndReport is openOrEmulate, and prints which device that gave.
+func (c *deviceChoice) openAndReport(stdout io.Writer) (*hostdev.Device, error) {
+	dev, why, err := c.openOrEmulate()
+	if err != nil {
+		return nil, err
+	}
+	if why != "" {
+		why = " (" + why + ")"
+	}
+	field(stdout, "Device", "%s%s", describe(dev.Info()), why)
 	return dev, nil
 }
 

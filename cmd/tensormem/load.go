@@ -59,15 +59,11 @@ func (l *load) run(paths []string, stdout, stderr io.Writer) (err error) {
 }
 
 func (l *load) toDevice(c *safetensors.Checkpoint, tensors []storedTensor, stdout, stderr io.Writer) (err error) {
-	dev, why, err := l.device.openOrEmulate()
+	dev, err := l.device.openAndReport(stdout)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, dev.Close()) }()
-	if why != "" {
-		why = " (" + why + ")"
-	}
-	field(stdout, "Device", "%s%s", describe(dev.Info()), why)
 
 	bar := newProgressBar(stderr, "Loading")
 	weights, err := c.Load(context.Background(), dev, safetensors.LoadOptions{
