@@ -138,15 +138,6 @@ func (s Shape) Dim(axis int) int {
 	return s.dims[k]
 }
 
-// AxisIndex returns the number of an axis counted from the start, or an error matching [ErrRange] if there is no such axis.
-func (s Shape) AxisIndex(axis int) (int, error) {
-	k, ok := fromStart(axis, s.rank)
-	if !ok {
-		return 0, fmt.Errorf("shape: axis %d: %s has %d axes: %w", axis, s.String(), s.rank, ErrRange)
-	}
-	return k, nil
-}
-
 // fromStart counts an axis from the start, and reports whether it is one of rank axes.
 func fromStart(axis, rank int) (k int, ok bool) {
 	if axis < 0 {

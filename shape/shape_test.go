@@ -48,14 +48,10 @@ func TestAxisThatDoesNotExist(t *testing.T) {
 	for _, axis := range []int{3, -4, shape.MaxRank, math.MaxInt, math.MinInt} {
 		n, _ := l.Axis(axis)
 		assert.Equal(t, []int{shape.NoDim, shape.NoDim}, []int{s.Dim(axis), n})
-		_, err := s.AxisIndex(axis)
-		assert.ErrorIs(t, err, shape.ErrRange)
 		assert.ErrorIs(t, l.Reshape(s.Dim(axis), 4), shape.ErrInvalid, "it must not pass for a length to infer")
 	}
-	k, err := s.AxisIndex(-1)
-	assert.NoError(t, err)
 	n, stride := l.Axis(-2)
-	assert.Equal(t, []int{2, 3, 4}, []int{k, n, stride})
+	assert.Equal(t, []int{3, 4}, []int{n, stride})
 }
 
 func TestNewRefuses(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,7 +29,9 @@ func TestPickRefusesAndWritesNothing(t *testing.T) {
 	refused(t, pick(0, nil, []int64{0, 1, 1 << 32}), shape.ErrRange, "4294967296")
 	refused(t, pick(0, []int64{2, 0, 2}, []int64{0, 1, 2}), view.ErrOverlap, "index 2", "entry 2")
 	refused(t, pick(1, []int64{0}, []int64{0}), shape.ErrMismatch, "[3,2]", "[5,2]")
-	refused(t, pick(2, []int64{0}, []int64{0}), shape.ErrRange, "axis 2")
+	for _, axis := range []int{2, -3, shape.MaxRank, math.MaxInt, math.MinInt} {
+		refused(t, pick(axis, []int64{0}, []int64{0}), shape.ErrRange, "axis "+strconv.Itoa(axis))
+	}
 	one := view.Pick(0, []int32{0}, []int32{0})
 	refused(t, view.Copy(dst, src, one, one), view.ErrInvalid, "one Pick")
 	refused(t, dst.Fill(1, one), view.ErrInvalid)

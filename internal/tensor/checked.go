@@ -58,7 +58,7 @@ func (c *Checked) check(dst *Value, src *Padded, o *Options) (err error) {
 	}
 	picked := -1
 	if o.pick.size != 0 {
-		if picked, err = dst.layout.Shape().AxisIndex(o.pick.axis); err != nil {
+		if picked, err = axisIndex(&dst.layout, o.pick.axis); err != nil {
 			return fmt.Errorf("pick: %w", err)
 		}
 	}
@@ -88,6 +88,17 @@ func (c *Checked) check(dst *Value, src *Padded, o *Options) (err error) {
 		return c.convertTailValue(dst, src)
 	}
 	return nil
+}
+
+// axisIndex counts an option's axis from the start.
+func axisIndex(l *shape.Layout, axis int) (int, error) {
+	if n, _ := l.Axis(axis); n == shape.NoDim {
+		return 0, fmt.Errorf("axis %d: %s has %d axes: %w", axis, l.Shape().String(), l.Rank(), shape.ErrRange)
+	}
+	if axis < 0 {
+		axis += l.Rank()
+	}
+	return axis, nil
 }
 
 // setLoops reports whether the shapes are equal, apart from the picked axis.
@@ -129,7 +140,7 @@ func (c *Checked) setTypes(to dtype.DType, src *Padded, o *Options) error {
 // setAffine gives each step of the loop the scale and offset of its index in the destination.
 func (c *Checked) setAffine(dst *Value, picked int, lists *listPair) error {
 	t := &c.Task
-	axis, err := dst.layout.Shape().AxisIndex(lists.axis)
+	axis, err := axisIndex(&dst.layout, lists.axis)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ func (o *Options) ResultShape(src *Padded) (shape.Shape, error) {
 	if o.pick.size == 0 {
 		return whole, nil
 	}
-	axis, err := whole.AxisIndex(o.pick.axis)
+	axis, err := axisIndex(&src.valid.layout, o.pick.axis)
 	if err != nil {
 		return whole, fmt.Errorf("pick: %w", err)
 	}
